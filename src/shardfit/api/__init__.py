@@ -1,0 +1,1 @@
+"""Check what the user asked for, and wire the parts together."""

@@ -1,0 +1,1 @@
+"""Carry a request to the rows and the replies back. Engines know no statistics."""

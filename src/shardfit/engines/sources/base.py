@@ -1,0 +1,40 @@
+"""What every kind of data looks like to an engine."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+import pyarrow as pa
+
+
+class Piece(Protocol):
+    """Consecutive rows of one partition that a single task can read. Plain, picklable data."""
+
+    @property
+    def partition(self) -> int: ...
+
+    @property
+    def first_row(self) -> int:
+        """With the partition, numbers the rows: no two pieces' numbers overlap. Below 2**40."""
+
+    @property
+    def rows(self) -> int:
+        """Exact where the format tells, else an estimate."""
+
+    def batches(self, batch_rows: int) -> Iterator[pa.RecordBatch]:
+        """Stream the chosen columns, in order, in batches of at most `batch_rows`."""
+
+
+class Source(Protocol):
+    @property
+    def names(self) -> Sequence[str]:
+        """All column names."""
+
+    @property
+    def partitions(self) -> Sequence[str]:
+        """A label for each partition: a file's path below the folder, or "0"."""
+
+    def field(self, name: str) -> pa.Field:
+        """One column's type. Metadata `levels`, a JSON list, gives a categorical's order."""
+
+    def pieces(self, columns: Sequence[str]) -> Sequence[Piece]:
+        """Pieces that read just these columns, in order of partition and row."""

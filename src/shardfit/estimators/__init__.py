@@ -1,0 +1,1 @@
+"""The statistics, as functions over `centers.ask`. Estimators know no engine."""

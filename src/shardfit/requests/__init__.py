@@ -1,0 +1,1 @@
+"""What one center computes from blocks of rows, and replies that add."""

@@ -1,0 +1,1 @@
+"""The frozen fit, its tables, its storage and its report."""
