@@ -5,6 +5,10 @@ from typing import Protocol
 
 import pyarrow as pa
 
+PIECE_ROWS = 250_000
+# Mapped pages count as a worker's resident memory.
+MAPPED_BYTES = 256 * 2**20
+
 
 class Piece(Protocol):
     """Consecutive rows of one partition that a single task can read. Plain, picklable data."""
@@ -32,6 +36,10 @@ class Source(Protocol):
     @property
     def partitions(self) -> Sequence[str]:
         """A label for each partition: a file's path below the folder, or "0"."""
+
+    @property
+    def costly(self) -> bool:
+        """Whether reading is slow enough that an engine should convert the data once."""
 
     def field(self, name: str) -> pa.Field:
         """One column's type. Metadata `levels`, a JSON list, gives a categorical's order."""

@@ -1,0 +1,30 @@
+"""Finding columns by name."""
+
+from collections.abc import Collection, Iterable
+
+from shardfit.errors import DataError, suggestion
+
+
+class Names:
+    """One file's column names. As in Spark, case matters only where it tells two apart."""
+
+    def __init__(self, names: Iterable[str], where: str) -> None:
+        self._where = where
+        self._names = list(names)
+        self._positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self._names):
+            self._positions.setdefault(name.lower(), []).append(position)
+
+    def position(self, name: str) -> int | None:
+        alike = self._positions.get(name.lower(), [])
+        found = [position for position in alike if self._names[position] == name] or alike
+        if len(found) > 1:
+            raise DataError(
+                f"{self._where} has {len(found)} columns named `{name}`. Rename all but one."
+            )
+        return found[0] if found else None
+
+
+def require_column(name: str, names: Collection[str]) -> None:
+    if name not in names:
+        raise DataError(f"The data has no column `{name}`. {suggestion(name, names)}")

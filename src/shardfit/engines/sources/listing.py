@@ -1,0 +1,236 @@
+"""From a path, glob or URI to the data files that it stands for."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from urllib.parse import quote, unquote
+
+import pyarrow as pa
+from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType, LocalFileSystem
+
+from shardfit.errors import DataError, UnreachableError
+
+_URI = re.compile(r"([A-Za-z][\w+.-]+):(?://([^/?]*)|(?=/))([^?]*)(\?.*)?", re.DOTALL)
+_CREDENTIALS = re.compile(r"(?<=://)[^/:@]*:[^@]*@")
+_WILDCARD = re.compile(r"[*?\[]")
+_TABLE_MARKERS = {
+    "_delta_log": ("a Delta table", "delta"),
+    ".hoodie": ("a Hudi table", "hudi"),
+    "_spark_metadata": ("the output of a Spark stream", "parquet"),
+}
+
+
+class DeltaError(DataError):
+    """A log says which of the files are live, so only Spark can read them rightly."""
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A file as it was when listed. `label` is its path below the root."""
+
+    filesystem: FileSystem = field(repr=False, compare=False)
+    path: str
+    uri: str
+    label: str
+    folders: tuple[str, ...]
+    size: int
+    modified: int | None
+
+    @property
+    def local(self) -> bool:
+        return isinstance(self.filesystem, LocalFileSystem)
+
+    @contextmanager
+    def open(self, *, mapped: bool = False) -> Iterator[pa.NativeFile]:
+        """Open the file, and make sure before and after that it is the one that was listed."""
+        self._require_unchanged()
+        with reaching(self.uri):
+            stream = open_file(self.filesystem, self.path, mapped=mapped)
+        with stream:
+            yield stream
+        self._require_unchanged()
+
+    def _require_unchanged(self) -> None:
+        with reaching(self.uri):
+            now = self.filesystem.get_file_info(self.path)
+        if now.type == FileType.NotFound:
+            raise UnreachableError(
+                f"Cannot open {self.uri}: it was removed, or this machine does not see it. "
+                "Keep the data unchanged, in a place that all workers share."
+            )
+        if (now.size, _modified(self.filesystem, now)) != (self.size, self.modified):
+            raise DataError(
+                f"{self.uri} changed while the fit was reading it. "
+                "Fit again once nothing writes to it."
+            )
+
+
+@dataclass(frozen=True)
+class Listing:
+    root: str
+    files: Sequence[DataFile]
+
+
+def open_file(filesystem: FileSystem, path: str, *, mapped: bool) -> pa.NativeFile:
+    if mapped and isinstance(filesystem, LocalFileSystem):
+        return pa.memory_map(path)
+    return filesystem.open_input_file(path)
+
+
+def printable(path: str | os.PathLike[str]) -> str:
+    """The path without the credentials and query that a URI may hold."""
+    text = os.fspath(path)
+    return _CREDENTIALS.sub("", text).partition("?")[0] if _URI.fullmatch(text) else text
+
+
+@contextmanager
+def reaching(path: str) -> Iterator[None]:
+    """Turn the file system's refusals into `UnreachableError`."""
+    try:
+        yield
+    except OSError as error:
+        raise UnreachableError(
+            f"Cannot open {printable(path)}: {error}. Check the path and your access to it."
+        ) from None
+
+
+def resolve(path: str | os.PathLike[str]) -> tuple[FileSystem, str]:
+    """The file system that holds a path or URI, and the path inside it."""
+    text = os.fspath(path)
+    uri = _URI.fullmatch(text)
+    if uri is None or uri[1].lower() == "file":
+        local = unquote(uri[3]) if uri else os.path.expanduser(text)
+        return LocalFileSystem(), os.path.abspath(local).replace(os.sep, "/")
+    scheme, host, inner, query = uri.groups("")
+    scheme = "s3" if scheme.lower() in ("s3a", "s3n") else scheme.lower()
+    try:
+        filesystem, inner = FileSystem.from_uri(f"{scheme}://{host}{quote(inner, '/%')}{query}")
+    except (OSError, pa.ArrowException) as error:
+        # pyarrow quotes the URI, or parts of it, in its messages.
+        cause = "pyarrow cannot use this URI" if printable(text) != text else str(error)
+        raise UnreachableError(
+            f"Cannot open {printable(text)}: {cause}. Check the URI (escape any `/` in a key "
+            "as %2F), or read it with Spark and pass the DataFrame."
+        ) from None
+    return filesystem, inner.rstrip("/")
+
+
+def list_files(path: str | os.PathLike[str]) -> Listing:
+    """The data files of a file, folder or glob, sorted, without those that Spark hides."""
+    filesystem, inner = resolve(path)
+    shown = printable(path)
+    with reaching(shown):
+        root, matches = _matches(filesystem, inner)
+        if not matches:
+            raise UnreachableError(f"There is no file or folder at {shown}. Check the path.")
+        below = [(match, entry) for match in matches for entry in _entries(filesystem, match)]
+    prefix = "" if isinstance(filesystem, LocalFileSystem) else _uri_prefix(shown, inner)
+    markers = [entry.path for _, entry in below] + _markers_above(filesystem, matches)
+    _refuse_managed_tables(markers, prefix)
+
+    files = {}
+    for match, entry in below:
+        parts = entry.path[len(match.path) :].split("/")[1:]
+        if entry.is_file and entry.size and not any(map(_hidden, parts)):
+            files[entry.path] = DataFile(
+                filesystem,
+                entry.path,
+                uri=prefix + entry.path,
+                label=entry.path[len(root) :].lstrip("/") or entry.base_name,
+                folders=tuple(parts[:-1]),
+                size=entry.size,
+                modified=_modified(filesystem, entry),
+            )
+    if not files:
+        raise DataError(
+            f"{shown} holds no data. Empty files, and those in a folder whose names start with "
+            "`.` or `_`, are skipped. Check the path."
+        )
+    return Listing(prefix + root, [files[name] for name in sorted(files)])
+
+
+def _uri_prefix(uri: str, inner: str) -> str:
+    """What stands before an inner path in its URI. Object stores' paths hold the bucket."""
+    scheme, _, rest = uri.partition("://")
+    return f"{scheme}://{rest.partition('/')[0] if inner.startswith('/') else ''}"
+
+
+def _modified(filesystem: FileSystem, entry: FileInfo) -> int | None:
+    if entry.mtime_ns is None or isinstance(filesystem, LocalFileSystem):
+        return entry.mtime_ns
+    # Object stores give milliseconds in a listing, but whole seconds for one object.
+    return entry.mtime_ns // 10**9
+
+
+def _hidden(name: str) -> bool:
+    return (
+        name.startswith(".") or name.endswith("._COPYING_") or (name[0] == "_" and "=" not in name)
+    )
+
+
+def _entries(filesystem: FileSystem, match: FileInfo) -> list[FileInfo]:
+    if match.is_file:
+        return [match]
+    return filesystem.get_file_info(FileSelector(match.path, recursive=True))
+
+
+def _matches(filesystem: FileSystem, inner: str) -> tuple[str, list[FileInfo]]:
+    """The part of the path before any wildcard, and the files and folders that match."""
+    literal = filesystem.get_file_info(inner)
+    if literal.type != FileType.NotFound:
+        return inner, [literal]
+    wildcard = _WILDCARD.search(inner)
+    if wildcard is None:
+        return inner, []
+    root = posixpath.dirname(inner[: wildcard.start()])
+    matches = [filesystem.get_file_info(root)]
+    for pattern in inner[len(root) :].strip("/").split("/"):
+        folders = [match for match in matches if match.type == FileType.Directory]
+        matches = folders.copy() if pattern == "**" else []
+        for folder in folders:
+            for entry in filesystem.get_file_info(
+                FileSelector(folder.path, False, pattern == "**")
+            ):
+                parts = entry.path[len(folder.path) :].strip("/").split("/")
+                if fnmatchcase(entry.base_name, pattern) and not any(map(_hidden, parts)):
+                    matches.append(entry)
+    return root, matches
+
+
+def _markers_above(filesystem: FileSystem, matches: Sequence[FileInfo]) -> list[str]:
+    """Paths in the matches' ancestors that may mark a managed table."""
+    ancestors = set()
+    for match in matches:
+        folder = posixpath.dirname(match.path)
+        while folder and folder not in ancestors:
+            ancestors.add(folder)
+            folder = posixpath.dirname(folder)
+    found = []
+    for folder in sorted(ancestors):
+        for name in (*_TABLE_MARKERS, "metadata"):
+            marker = posixpath.join(folder, name)
+            try:
+                if filesystem.get_file_info(marker).type == FileType.Directory:
+                    inside = filesystem.get_file_info(FileSelector(marker))
+                    found += [marker, *(entry.path for entry in inside)]
+            except OSError:
+                # Access is often granted to one prefix only.
+                continue
+    return found
+
+
+def _refuse_managed_tables(paths: Sequence[str], prefix: str) -> None:
+    names = "|".join(map(re.escape, _TABLE_MARKERS))
+    marker = re.compile(rf"/({names})(?:/|$)|/metadata/[^/]*\.metadata\.json(?:\.gz)?$")
+    for path in paths:
+        if found := marker.search(path):
+            kind, reader = _TABLE_MARKERS.get(found[1], ("an Iceberg table", "iceberg"))
+            table = prefix + path[: found.start()]
+            raise DeltaError(
+                f"{table} is {kind}: its files may hold rows that are not part of the data. "
+                f'Pass spark.read.format("{reader}").load("{table}") instead of the path.'
+            )

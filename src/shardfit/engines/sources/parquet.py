@@ -1,0 +1,225 @@
+"""Parquet files, read with pyarrow so as to give what Spark's reader gives."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardfit.engines.sources.base import MAPPED_BYTES, PIECE_ROWS
+from shardfit.engines.sources.columns import Names, require_column
+from shardfit.engines.sources.hive import folder_columns, repeated
+from shardfit.engines.sources.listing import DataFile, Listing
+from shardfit.errors import DataError
+
+_BUFFER_BYTES = 64 * 2**20
+
+
+class _Stored(NamedTuple):
+    """A column under the name that one file gives it."""
+
+    name: str
+    text: bool
+    cast: pa.DataType | None
+
+
+class _Run(NamedTuple):
+    """Consecutive row groups that make one piece."""
+
+    groups: range
+    first_row: int
+    rows: int
+    size: int
+
+
+@dataclass(frozen=True)
+class ParquetPiece:
+    """Text arrives dictionary-encoded, and numbers in the file's own width."""
+
+    file: DataFile
+    partition: int
+    first_row: int
+    rows: int
+    row_groups: range
+    mapped: bool
+    columns: tuple[str, ...]
+    origins: tuple[_Stored | pa.Scalar, ...]
+
+    def batches(self, batch_rows: int) -> Iterator[pa.RecordBatch]:
+        constants = {
+            at: repeated(origin, min(batch_rows, self.rows))
+            for at, origin in enumerate(self.origins)
+            if not isinstance(origin, _Stored)
+        }
+        for rows, stored in self._stored_batches(batch_rows):
+            arrays = [
+                constants[at].slice(0, rows) if at in constants else _column(stored, origin)
+                for at, origin in enumerate(self.origins)
+            ]
+            yield pa.RecordBatch.from_arrays(arrays, names=self.columns)
+
+    def _stored_batches(self, batch_rows: int) -> Iterator[tuple[int, pa.RecordBatch | None]]:
+        stored = [origin for origin in self.origins if isinstance(origin, _Stored)]
+        with _parquet_file(
+            self.file,
+            mapped=self.mapped,
+            read_dictionary=[column.name for column in stored if column.text],
+            buffer_size=0 if self.mapped else _BUFFER_BYTES // max(len(stored), 8),
+        ) as reader:
+            if not stored:
+                for start in range(0, self.rows, batch_rows):
+                    yield min(batch_rows, self.rows - start), None
+                return
+            for batch in reader.iter_batches(
+                batch_rows,
+                row_groups=list(self.row_groups),
+                columns=[column.name for column in stored],
+                use_threads=False,
+            ):
+                yield batch.num_rows, batch
+
+
+class _Layout:
+    """The columns of all files that share a schema."""
+
+    def __init__(self, schema: pa.Schema, uri: str) -> None:
+        self.schema = schema
+        self.uri = uri
+        self._names = Names(schema.names, uri)
+
+    def field(self, name: str) -> pa.Field | None:
+        position = self._names.position(name)
+        return None if position is None else self.schema.field(position)
+
+    def origin(self, wanted: pa.Field) -> _Stored | pa.Scalar:
+        own = self.field(wanted.name)
+        if own is None or pa.types.is_null(own.type):
+            return pa.scalar(None, wanted.type)
+        kind = _plain(own.type)
+        text = pa.types.is_string(kind)
+        keeps = text or own.type == wanted.type or pa.types.is_floating(own.type)
+        return _Stored(own.name, text, None if keeps else wanted.type)
+
+
+class ParquetSource:
+    """One partition for each file. The first file gives the columns."""
+
+    costly = False
+
+    def __init__(self, listing: Listing) -> None:
+        self._files = listing.files
+        self.root = listing.root
+        self.files = [file.uri for file in self._files]
+        self.partitions = [file.label for file in self._files]
+        self._layouts: list[_Layout] = []
+        self._footers: list[tuple[_Layout, list[_Run]]] = []
+        self._read_footers()
+        own = self._layouts[0].schema.names
+        # A folder's value replaces a stored column of the same name.
+        spelling = {name.lower(): name for name in own}
+        self._folders = {
+            spelling.get(key.lower(), key): values
+            for key, values in folder_columns(self._files).items()
+        }
+        self._names = dict.fromkeys([*own, *self._folders])
+        self.names = list(self._names)
+
+    def field(self, name: str) -> pa.Field:
+        require_column(name, self._names)
+        if name in self._folders:
+            return pa.field(name, self._folders[name].type)
+        common = pa.schema({name: pa.null()})
+        for layout in self._layouts:
+            if (own := layout.field(name)) is None:
+                continue
+            try:
+                schemas = [common, pa.schema({name: _plain(own.type)})]
+                common = pa.unify_schemas(schemas, promote_options="permissive")
+            except pa.ArrowException:
+                raise DataError(
+                    f"`{name}` is {_plain(own.type)} in {layout.uri}, but {common.types[0]} in "
+                    "the files before it. Write it with one type in all files."
+                ) from None
+        return common.field(0)
+
+    def pieces(self, columns: Sequence[str]) -> list[ParquetPiece]:
+        names = tuple(columns)
+        fields = [self.field(name) for name in names]
+        stored = {layout: tuple(map(layout.origin, fields)) for layout in self._layouts}
+        pieces = []
+        for at, (file, (layout, runs)) in enumerate(zip(self._files, self._footers, strict=True)):
+            origins = stored[layout]
+            if self._folders:
+                origins = tuple(
+                    self._folders[name][at] if name in self._folders else origin
+                    for name, origin in zip(names, origins, strict=True)
+                )
+            for groups, first_row, rows, size in runs:
+                mapped = file.local and min(size, file.size) < MAPPED_BYTES
+                pieces.append(
+                    ParquetPiece(file, at, first_row, rows, groups, mapped, names, origins)
+                )
+        return pieces
+
+    def _read_footers(self) -> None:
+        known: dict[bytes, _Layout] = {}
+        # Remote reads wait on the network; local ones mostly on each other.
+        with ThreadPoolExecutor(2 if self._files[0].local else 16) as pool:
+            for file, (schema, runs) in zip(
+                self._files, pool.map(_footer, self._files), strict=True
+            ):
+                if schema not in known:
+                    known[schema] = _Layout(pa.ipc.read_schema(pa.py_buffer(schema)), file.uri)
+                self._footers.append((known[schema], runs))
+        self._layouts = list(known.values())
+
+
+@contextmanager
+def _parquet_file(file: DataFile, *, mapped: bool, **options: Any) -> Iterator[pq.ParquetFile]:
+    with file.open(mapped=mapped) as stream:
+        try:
+            yield pq.ParquetFile(
+                stream, pre_buffer=False, coerce_int96_timestamp_unit="us", **options
+            )
+        except MemoryError:
+            raise
+        except (OSError, pa.ArrowException) as error:
+            raise DataError(
+                f"{file.uri} cannot be read as Parquet: {str(error).strip().rstrip('.')}. "
+                "Write the file again, or move it out of the data."
+            ) from None
+
+
+def _footer(file: DataFile) -> tuple[bytes, list[_Run]]:
+    """The serialised schema, and the row groups merged into pieces."""
+    with _parquet_file(file, mapped=False) as reader:
+        schema = reader.schema_arrow.remove_metadata().serialize().to_pybytes()
+        metadata = reader.metadata
+    runs: list[_Run] = []
+    first_row = 0
+    for at in range(metadata.num_row_groups):
+        group = metadata.row_group(at)
+        run = _Run(range(at, at + 1), first_row, group.num_rows, group.total_byte_size)
+        first_row += run.rows
+        if runs and runs[-1].rows + run.rows <= PIECE_ROWS:
+            last = runs.pop()
+            groups = range(last.groups.start, at + 1)
+            run = _Run(groups, last.first_row, last.rows + run.rows, last.size + run.size)
+        runs.append(run)
+    return schema, [run for run in runs if run.rows]
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """The type without what only Arrow's writer records, and Spark's reader ignores."""
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    return pa.string() if str(kind) in ("large_string", "string_view") else kind
+
+
+def _column(batch: pa.RecordBatch, stored: _Stored) -> pa.Array:
+    # By name, because asking for `a.b` also brings a struct `a` that has a field `b`.
+    values = batch.column(stored.name)
+    return values if stored.cast is None else values.cast(stored.cast, safe=False)
