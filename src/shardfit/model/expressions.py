@@ -1,0 +1,134 @@
+"""Expressions as trees of plain data, and their values on a batch of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardfit.errors import DataError
+from shardfit.model import operations
+from shardfit.model.columns import Level, as_numbers, is_text
+from shardfit.model.transforms import Cut, Rule, rule_for
+from shardfit.numerics import Array
+
+if TYPE_CHECKING:
+    from shardfit.model.formula import Variable
+
+States = dict[str, Any]  # JSON: what each transform learnt from the data, by its key.
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: Level
+
+
+@dataclass(frozen=True)
+class Call:
+    """A row-by-row function or operator; an operator folds its arguments from the left."""
+
+    function: str
+    arguments: tuple[Expression, ...]
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    value: Level | tuple[Level, ...]
+
+
+@dataclass(frozen=True)
+class Transform:
+    """A function that may depend on all the rows, such as `scale` or `bs`."""
+
+    function: str
+    argument: Expression
+    settings: tuple[Setting, ...]
+    key: str  # The call as text.
+
+    @property
+    def rule(self) -> Rule:
+        return rule_for(self.function, {each.name: each.value for each in self.settings})
+
+
+Expression = Column | Constant | Call | Transform
+
+
+def nodes_of(expression: Expression) -> Iterator[Expression]:
+    """Every node, each after its arguments."""
+    if isinstance(expression, Call):
+        for argument in expression.arguments:
+            yield from nodes_of(argument)
+    elif isinstance(expression, Transform):
+        yield from nodes_of(expression.argument)
+    yield expression
+
+
+def columns_of(expression: Expression) -> list[str]:
+    return list(dict.fromkeys(n.name for n in nodes_of(expression) if isinstance(n, Column)))
+
+
+def evaluate(
+    expression: Expression, columns: Mapping[str, pa.Array], states: States
+) -> pa.Array | Array:
+    """Arrow for a column or `cut`; else float64 of shape (rows,), or (k, rows) for a basis."""
+    if isinstance(expression, Column):
+        return columns[expression.name]
+    if isinstance(expression, Constant):
+        value = expression.value
+        return value if isinstance(value, str) else np.float64(value)
+    if isinstance(expression, Transform):
+        x = evaluate_numbers(expression.argument, columns, states)
+        with np.errstate(all="ignore"):
+            return expression.rule.apply(x, states.get(expression.key, {}))
+    operands = [evaluate(argument, columns, states) for argument in expression.arguments]
+    if expression.function in operations.COMPARISONS and _are_text(operands):
+        return as_numbers(operations.compare_text(expression.function, operands))
+    numbers = list(map(_numbers, expression.arguments, operands))
+    return operations.apply(expression.function, numbers)
+
+
+def evaluate_numbers(
+    expression: Expression, columns: Mapping[str, pa.Array], states: States
+) -> Array:
+    return _numbers(expression, evaluate(expression, columns, states))
+
+
+def column_suffixes(expression: Expression, states: States) -> list[str]:
+    """What follows a numeric variable's name in the name of each of its columns."""
+    if isinstance(expression, Transform):
+        return expression.rule.suffixes()
+    return [""]
+
+
+def level_order_of(variable: Variable, states: States) -> tuple[Level, ...] | None:
+    """The order of a factor's levels, or None if they are to be sorted."""
+    expression = variable.expression
+    if variable.level_order is None and isinstance(expression, Transform):
+        rule = expression.rule
+        if isinstance(rule, Cut):
+            return rule.level_names(states.get(expression.key, {}))
+    return variable.level_order
+
+
+def _are_text(operands: list[Any]) -> bool:
+    if not all(isinstance(operand, str | pa.Array) for operand in operands):
+        return False
+    return any(isinstance(operand, str) or is_text(operand.type) for operand in operands)
+
+
+def _numbers(expression: Expression, values: Any) -> Array:
+    if isinstance(values, np.generic):
+        return np.asarray(values)
+    try:
+        return as_numbers(pa.array([values]) if isinstance(values, str) else values)
+    except DataError as error:
+        raise DataError(f"`{', '.join(columns_of(expression))}`: {error}") from None
