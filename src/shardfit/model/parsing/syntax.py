@@ -44,8 +44,7 @@ class Syntax:
 
 
 def column(name: str) -> Syntax:
-    spelt = name if name.isidentifier() else f"`{name.replace('`', '``')}`"
-    return Syntax("quoted", name, spelt)
+    return Syntax("quoted", name, f"`{name.replace('`', '``')}`")
 
 
 def read_operand(tokens: Tokens) -> Syntax:

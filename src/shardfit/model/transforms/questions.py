@@ -55,7 +55,7 @@ class Triangle:
     r: Array
 
     def __add__(self, other: Triangle) -> Triangle:
-        return Triangle(np.linalg.qr(np.vstack([self.r, other.r]), mode="r"))
+        return Triangle(np.asarray(np.linalg.qr(np.vstack([self.r, other.r]), mode="r")))
 
 
 @dataclass(frozen=True)
