@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 from pyarrow.fs import LocalFileSystem
 
-from shardfit.engines.sources.base import MAPPED_BYTES, PIECE_ROWS
+from shardfit.engines.sources.base import MAPPED_BYTES, PIECE_ROWS, slices
 from shardfit.engines.sources.listing import open_file, printable, reaching, resolve
 from shardfit.errors import DataError, StorageError
 
@@ -38,7 +38,7 @@ class ArrowPiece:
                 for batch in pa.ipc.open_stream(stream):
                     rows += batch.num_rows
                     chosen = batch if self.columns is None else batch.select(self.columns)
-                    yield from _slices(chosen, batch_rows)
+                    yield from slices(chosen, batch_rows)
             except (OSError, pa.ArrowInvalid) as error:
                 raise self._damaged(str(error)) from None
         if rows != self.rows:
@@ -56,7 +56,7 @@ def write_arrow_file(
 ) -> list[ArrowPiece]:
     """Write batches as they come. The pieces number their rows from `first_row`."""
     filesystem, path = resolve(uri)
-    parts = (part for batch in batches for part in _slices(batch, PIECE_ROWS))
+    parts = (part for batch in batches for part in slices(batch, PIECE_ROWS))
     pieces = []
     try:
         if isinstance(filesystem, LocalFileSystem):
@@ -89,7 +89,3 @@ def _write_piece(
             if rows >= PIECE_ROWS or sink.tell() >= limit:
                 break
     return rows, batch
-
-
-def _slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
-    return (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))

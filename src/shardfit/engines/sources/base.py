@@ -46,3 +46,7 @@ class Source(Protocol):
 
     def pieces(self, columns: Sequence[str]) -> Sequence[Piece]:
         """Pieces that read just these columns, in order of partition and row."""
+
+
+def slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
+    return (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))

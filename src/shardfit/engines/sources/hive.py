@@ -23,8 +23,8 @@ _TYPES: Sequence[tuple[re.Pattern[str], Callable[[str], object], pa.DataType]] =
 )
 
 
-def folder_columns(files: Sequence[DataFile]) -> dict[str, pa.Array]:
-    """For each key, one value per file."""
+def folder_columns(files: Sequence[DataFile], stored: Sequence[str]) -> dict[str, pa.Array]:
+    """For each key, one value per file. A key replaces a `stored` column of the same name."""
     pairs = [[name.split("=", 1) for name in file.folders if "=" in name[1:]] for file in files]
     keys = [[unquote(key) for key, _ in found] for found in pairs]
     for file, own in zip(files, keys, strict=True):
@@ -33,8 +33,11 @@ def folder_columns(files: Sequence[DataFile]) -> dict[str, pa.Array]:
                 f"{files[0].uri} is partitioned by {listing(keys[0]) or 'nothing'}, but "
                 f"{file.uri} by {listing(own) or 'nothing'}. Pass a folder with one layout."
             )
+    spelling = {name.lower(): name for name in stored}
     return {
-        key: _typed([None if found[at][1] == _NULL else unquote(found[at][1]) for found in pairs])
+        spelling.get(key.lower(), key): _typed(
+            [None if found[at][1] == _NULL else unquote(found[at][1]) for found in pairs]
+        )
         for at, key in enumerate(keys[0])
     }
 

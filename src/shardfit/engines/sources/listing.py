@@ -74,6 +74,11 @@ class Listing:
     root: str
     files: Sequence[DataFile]
 
+    @property
+    def reading_threads(self) -> int:
+        """For small reads. Remote ones wait on the network; local ones mostly on each other."""
+        return 2 if self.files[0].local else 16
+
 
 def open_file(filesystem: FileSystem, path: str, *, mapped: bool) -> pa.NativeFile:
     if mapped and isinstance(filesystem, LocalFileSystem):

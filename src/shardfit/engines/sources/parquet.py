@@ -116,14 +116,9 @@ class ParquetSource:
         self.partitions = [file.label for file in self._files]
         self._layouts: list[_Layout] = []
         self._footers: list[tuple[_Layout, list[_Run]]] = []
-        self._read_footers()
+        self._read_footers(listing.reading_threads)
         own = self._layouts[0].schema.names
-        # A folder's value replaces a stored column of the same name.
-        spelling = {name.lower(): name for name in own}
-        self._folders = {
-            spelling.get(key.lower(), key): values
-            for key, values in folder_columns(self._files).items()
-        }
+        self._folders = folder_columns(self._files, own)
         self._names = dict.fromkeys([*own, *self._folders])
         self.names = list(self._names)
 
@@ -164,10 +159,9 @@ class ParquetSource:
                 )
         return pieces
 
-    def _read_footers(self) -> None:
+    def _read_footers(self, threads: int) -> None:
         known: dict[bytes, _Layout] = {}
-        # Remote reads wait on the network; local ones mostly on each other.
-        with ThreadPoolExecutor(2 if self._files[0].local else 16) as pool:
+        with ThreadPoolExecutor(threads) as pool:
             for file, (schema, runs) in zip(
                 self._files, pool.map(_footer, self._files), strict=True
             ):

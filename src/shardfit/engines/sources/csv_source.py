@@ -1,0 +1,175 @@
+"""CSV and TSV files, plain or gzipped."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import pyarrow as pa
+
+from shardfit.engines.sources import csv_text
+from shardfit.engines.sources.base import slices
+from shardfit.engines.sources.columns import Names, require_column
+from shardfit.engines.sources.csv_cells import CsvFile
+from shardfit.engines.sources.csv_dialect import find_dialect
+from shardfit.engines.sources.csv_options import CsvOptions
+from shardfit.engines.sources.csv_text import Span
+from shardfit.engines.sources.csv_types import CsvColumn, infer_column
+from shardfit.engines.sources.hive import folder_columns, repeated
+from shardfit.engines.sources.listing import Listing
+from shardfit.errors import DataError, listing
+
+_SAMPLE_BYTES = 2**19
+_SAMPLE_FILES = 32
+# With this many files every core has work, and cutting them would only cost a scan.
+_ENOUGH_FILES = 64
+_GZIP_RATIO = 4
+
+
+@dataclass(frozen=True)
+class CsvPiece:
+    """`stored` maps a position in the file's rows to its column."""
+
+    file: CsvFile
+    partition: int
+    span: Span
+    columns: tuple[str, ...]
+    stored: dict[int, CsvColumn]
+    constants: dict[str, pa.Scalar]
+
+    @property
+    def first_row(self) -> int:
+        # No row is shorter than a byte, so offsets keep the pieces' numbers apart.
+        return self.span[0] - self.file.dialect.start
+
+    @property
+    def rows(self) -> int:
+        data = self.file.file
+        stop = self.span[1] or data.size * (_GZIP_RATIO if csv_text.gzipped(data) else 1)
+        return max(round((stop - self.span[0]) / self.file.dialect.row_bytes), 1)
+
+    def batches(self, batch_rows: int) -> Iterator[pa.RecordBatch]:
+        for block in self.file.blocks(self.span, csv_text.BLOCK_BYTES):
+            read = self._read(block)
+            arrays = {c.name: values for c, values in zip(self.stored.values(), read, strict=True)}
+            arrays |= {
+                name: repeated(value, len(read[0])) for name, value in self.constants.items()
+            }
+            batch = pa.RecordBatch.from_arrays([arrays[n] for n in self.columns], self.columns)
+            yield from slices(batch, batch_rows)
+
+    def _read(self, block: bytes) -> list[pa.Array]:
+        columns = self.stored.values()
+        parsed = self.file.parsed(block, {at: c.parsed_type for at, c in self.stored.items()})
+        if parsed is not None:
+            read = [c.from_parsed(raw, self.file) for c, raw in zip(columns, parsed, strict=True)]
+            if all(values is not None for values in read):
+                return read
+        cells = self.file.cells(block, list(self.stored))
+        return [c.from_cells(text, self.file) for c, text in zip(columns, cells, strict=True)]
+
+
+class CsvSource:
+    """One partition for each file. The first file gives the columns."""
+
+    costly = True
+
+    def __init__(self, found: Listing, options: CsvOptions) -> None:
+        self._options = options
+        self.partitions = [file.label for file in found.files]
+        with ThreadPoolExecutor(found.reading_threads) as pool:
+            dialects = list(pool.map(partial(find_dialect, options=options), found.files))
+        self._files = {
+            at: CsvFile(file, dialect, options)
+            for at, (file, dialect) in enumerate(zip(found.files, dialects, strict=True))
+            if dialect is not None
+        }
+        if not self._files:
+            raise DataError(f"{found.root} has no header and no rows. Check how it was exported.")
+        self._headers = {at: Names(f.dialect.names, f.file.uri) for at, f in self._files.items()}
+        own = [name for name in next(iter(self._files.values())).dialect.names if name]
+        self._folders = folder_columns(found.files, own)
+        self._names = dict.fromkeys([*own, *self._folders])
+        self.names = list(self._names)
+        self._columns: dict[str, CsvColumn] = {}
+        for name in options.text:
+            require_column(name, self._names)
+
+    def field(self, name: str) -> pa.Field:
+        return pa.field(
+            name, (self._folders[name] if name in self._folders else self._column(name)).type
+        )
+
+    def pieces(self, columns: Sequence[str]) -> list[CsvPiece]:
+        stored = [self._column(name) for name in columns if name not in self._folders]
+        for column in stored:
+            # A fault near the top is reported before the long work starts.
+            for at, cells in self._head_cells(column.name):
+                column.from_cells(cells, self._files[at])
+        pieces = []
+        for at, file in self._files.items():
+            positions = {self._position(at, column.name): column for column in stored}
+            # Some column must be read to count the rows.
+            positions = positions or {0: CsvColumn("", pa.string())}
+            constants = {name: self._folders[name][at] for name in columns if name in self._folders}
+            pieces += [
+                CsvPiece(file, at, span, tuple(columns), positions, constants)
+                for span in self._spans[at]
+            ]
+        return pieces
+
+    def _position(self, at: int, name: str) -> int:
+        position = self._headers[at].position(name)
+        if position is None:
+            file = self._files[at]
+            raise DataError(
+                f"{file.file.uri} has no column `{name}`, only {listing(file.dialect.names)}. "
+                "Mend its header, or choose the other files with a pattern such as `part-*.csv`."
+            )
+        return position
+
+    def _column(self, name: str) -> CsvColumn:
+        if name not in self._columns:
+            require_column(name, self._names)
+            sample = [cells for _, cells in self._head_cells(name)]
+            if all(cells.null_count == len(cells) for cells in sample):
+                sample = self._first_values(name)
+            self._columns[name] = infer_column(name, sample, self._options)
+        return self._columns[name]
+
+    def _head_cells(self, name: str) -> list[tuple[int, pa.Array]]:
+        return [(at, columns[self._position(at, name)]) for at, columns in self._head.items()]
+
+    def _first_values(self, name: str) -> list[pa.Array]:
+        """Read on until a column that starts empty has shown enough values to have a type."""
+        sample = []
+        for at, file in self._files.items():
+            for block in file.blocks((file.dialect.start, None), csv_text.BLOCK_BYTES):
+                values = file.cells(block, [self._position(at, name)])[0].drop_null()
+                sample += [values] if len(values) else []
+                if len(sample) == 2:
+                    return sample
+        return sample
+
+    @cached_property
+    def _head(self) -> dict[int, list[pa.Array]]:
+        """The first rows of the data as text, by file."""
+        head, size = {}, 0
+        for at, file in self._files.items():
+            named = max(position for position, name in enumerate(file.dialect.names) if name)
+            for block in file.blocks((file.dialect.start, None), _SAMPLE_BYTES):
+                head[at] = file.cells(block, range(named + 1))
+                size += len(block)
+                break
+            if size >= _SAMPLE_BYTES // 2 or len(head) == _SAMPLE_FILES:
+                break
+        return head
+
+    @cached_property
+    def _spans(self) -> dict[int, list[Span]]:
+        if len(self._files) >= _ENOUGH_FILES:
+            return {at: [(file.dialect.start, None)] for at, file in self._files.items()}
+        return {
+            at: csv_text.spans(f.file, f.options.encoding, f.dialect.separator, f.dialect.start)
+            for at, f in self._files.items()
+        }
