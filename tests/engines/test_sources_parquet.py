@@ -105,6 +105,12 @@ def test_schemas_may_differ(tmp_path):
         read(tmp_path, "x")
 
 
+def test_integers_beside_decimals(tmp_path):
+    write(tmp_path / "0.parquet", {"x": [2**62]})
+    write(tmp_path / "1.parquet", {"x": [Decimal("1.25")]})
+    assert read(tmp_path, "x") == [(2**62,), (1.25,)]
+
+
 def test_folders_add_columns(tmp_path):
     write(tmp_path / "n=07/f=1/d=2020-01-02/s=a%2Fb/0.parquet", {"x": [1], "n": [0]})
     write(tmp_path / "n=__HIVE_DEFAULT_PARTITION__/f=2.5/d=2020-01-03/s=1/0.parquet", {"x": [2]})

@@ -126,19 +126,18 @@ class ParquetSource:
         require_column(name, self._names)
         if name in self._folders:
             return pa.field(name, self._folders[name].type)
-        common = pa.schema({name: pa.null()})
+        common = pa.null()
         for layout in self._layouts:
             if (own := layout.field(name)) is None:
                 continue
             try:
-                schemas = [common, pa.schema({name: _plain(own.type)})]
-                common = pa.unify_schemas(schemas, promote_options="permissive")
+                common = _common_type(common, _plain(own.type))
             except pa.ArrowException:
                 raise DataError(
-                    f"`{name}` is {_plain(own.type)} in {layout.uri}, but {common.types[0]} in "
+                    f"`{name}` is {_plain(own.type)} in {layout.uri}, but {common} in "
                     "the files before it. Write it with one type in all files."
                 ) from None
-        return common.field(0)
+        return pa.field(name, common)
 
     def pieces(self, columns: Sequence[str]) -> list[ParquetPiece]:
         names = tuple(columns)
@@ -211,6 +210,14 @@ def _plain(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_dictionary(kind):
         kind = kind.value_type
     return pa.string() if str(kind) in ("large_string", "string_view") else kind
+
+
+def _common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    schemas = [pa.schema({"column": kind}) for kind in (one, other)]
+    common = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    # The decimal that Arrow proposes may be too narrow for the integers.
+    mixed = pa.types.is_decimal(common) and any(map(pa.types.is_integer, (one, other)))
+    return pa.float64() if mixed else common
 
 
 def _column(batch: pa.RecordBatch, stored: _Stored) -> pa.Array:
