@@ -1,3 +1,46 @@
 """R's glm() for data too big for one machine."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+# Names load on first use, so that `shardfit --help` and Spark's workers import only what they need.
+_MODULES = {
+    "api.fit": ["fit"],
+    "choices": ["ElasticNet", "Subsample"],
+    "control": ["Control"],
+    "engines.sources.csv_options": ["CsvOptions"],
+    "errors": [
+        "ConvergenceError",
+        "DataError",
+        "EngineError",
+        "FormulaError",
+        "LimitError",
+        "OptionError",
+        "SeparationError",
+        "ShardfitError",
+        "ShardfitWarning",
+        "StorageError",
+    ],
+    "model.families": ["NegativeBinomial", "Tweedie"],
+    "model.losses": ["Loss", "PseudoHuber"],
+    "results.fit": ["Fit", "load"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted(_HOMES)
+
+if TYPE_CHECKING:
+    from shardfit.api.fit import fit as fit
+    from shardfit.results.fit import Fit as Fit
+    from shardfit.results.fit import load as load
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'shardfit' has no attribute {name!r}")
+    return getattr(import_module(f"shardfit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,100 @@
+"""`shardfit.fit`."""
+
+import contextlib
+import warnings
+from dataclasses import replace
+from typing import Any
+
+from shardfit.api.inputs import resolve_inputs
+from shardfit.api.options import check_centers, check_settings, one_of
+from shardfit.api.progress import round_bar
+from shardfit.choices import ENGINES, WEIGHT_TYPES, ElasticNet, Subsample
+from shardfit.control import Control
+from shardfit.engines.centers import Centers, Ledger
+from shardfit.engines.choice import open_dataset
+from shardfit.engines.sources.csv_options import CsvOptions
+from shardfit.errors import ShardfitWarning
+from shardfit.estimators.methods import estimate
+from shardfit.inference.conclusion import conclude
+from shardfit.model.families import Family, resolve_family
+from shardfit.model.states import find_states
+from shardfit.results.fit import Fit
+from shardfit.results.tables import assemble
+
+
+def fit(
+    data: Any,
+    formula: str,
+    *,
+    family: str | Family = "gaussian",
+    link: str | None = None,
+    weights: str | None = None,
+    weight_type: str = "prior",
+    offset: str | None = None,
+    method: str | Subsample = "exact",
+    centers: str | int | None = None,
+    rounds: int | None = None,
+    penalty: str | ElasticNet | None = None,
+    cov_type: str = "model",
+    cluster: str | None = None,
+    engine: str | None = None,
+    control: Control | None = None,
+    csv: CsvOptions | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Fit:
+    """Fit a generalised linear model, as R's `glm` would.
+
+    data: a path or URI (Parquet or CSV), or a Spark, pandas, Polars or Arrow table.
+    formula: such as "late ~ carrier + hour + log(distance)".
+    family, link: such as "binomial" and "probit"; the default link is R's.
+    weights, offset: column names. With weight_type="frequency", weights count repeated rows.
+    method: "exact", or one of the estimators that communicate less.
+    centers: None for the data's partitions, a column name, or a number of random centers.
+    rounds: for "csl", "mg" and "gm", that many published steps; None iterates to convergence.
+    penalty: "firth" or an `ElasticNet`.
+    cov_type: "model", "HC0", "HC1", "local", or "cluster" with `cluster` naming a column.
+    engine: "spark" or "local". By default, Spark for a DataFrame or under a running session.
+    control, csv: rarely needed settings, and how to read CSV files.
+    seed: for anything random.
+    progress: whether to show a bar; by default, on terminals and in notebooks.
+    """
+    family = resolve_family(family, link)
+    settings = check_settings(
+        family,
+        method=method,
+        rounds=rounds,
+        penalty=penalty,
+        cov_type=cov_type,
+        cluster=cluster,
+        seed=seed,
+        control=control,
+    )
+    check_centers(centers)
+    frequency = one_of("weight_type", weight_type, WEIGHT_TYPES) == "frequency"
+    engine = None if engine is None else one_of("engine", engine, ENGINES)
+    dataset = open_dataset(data, engine, csv, settings.control)
+    inputs = resolve_inputs(
+        dataset,
+        formula,
+        family,
+        weights=weights,
+        frequency=frequency,
+        offset=offset,
+        centers=centers,
+        cluster=cluster,
+        seed=settings.seed,
+    )
+    with (
+        round_bar(progress) as announce,
+        contextlib.closing(dataset.open(inputs.columns)) as opened,
+    ):
+        rows = Centers(opened, inputs, Ledger(announce=announce))
+        counts = inputs.weights.name if inputs.weights and frequency else None
+        states = find_states(inputs.formula, counts, rows.probe)
+        rows.inputs = replace(inputs, states=states)
+        problem, estimated = estimate(rows, family, settings)
+        result = assemble(problem, estimated, conclude(problem, estimated))
+    for caution in result.cautions:
+        warnings.warn(caution, ShardfitWarning, stacklevel=2)
+    return result

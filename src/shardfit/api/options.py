@@ -1,0 +1,122 @@
+"""Checking the arguments of `fit`, alone and together, before any data is read."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+from shardfit.choices import COV_TYPES, METHODS, ElasticNet, Subsample
+from shardfit.control import Control, require_count
+from shardfit.errors import LimitError, OptionError, listing, suggestion
+from shardfit.estimators.problem import Settings
+from shardfit.limits import MAX_CENTERS
+from shardfit.model.families import Family, NegativeBinomial
+
+_ITERATED = ("csl", "mg", "gm")
+_ONE_STEP = ("mg_onestep", "gm_onestep")
+_RARE_EVENT = ("rmle", "us", "ipw", "subsample")
+_OWN_COVARIANCE = ("us", "subsample")
+_LOCAL_COVARIANCE = ("mg", "gm", *_ONE_STEP)
+
+
+def one_of(name: str, value: Any, known: Sequence[str]) -> str:
+    for option in known:
+        if isinstance(value, str) and value.casefold() == option.casefold():
+            return option
+    raise OptionError(f"`{value}` is not a choice for `{name}`. {suggestion(str(value), known)}")
+
+
+def check_settings(
+    family: Family,
+    *,
+    method: str | Subsample,
+    rounds: int | None,
+    penalty: str | ElasticNet | None,
+    cov_type: str,
+    cluster: str | None,
+    seed: int,
+    control: Control | None,
+) -> Settings:
+    subsample = method if isinstance(method, Subsample) else Subsample()
+    method = "subsample" if isinstance(method, Subsample) else one_of("method", method, METHODS)
+    if penalty is not None and not isinstance(penalty, ElasticNet):
+        penalty = one_of("penalty", penalty, ["firth"])
+    if not isinstance(control, Control | None):
+        raise OptionError(f"`control` must be a shardfit.Control, not {type(control).__name__}.")
+    require_count("seed", seed, least=0)
+    if rounds is not None:
+        require_count("rounds", rounds, least=1)
+    cov_type = one_of("cov_type", cov_type, COV_TYPES)
+    settings = Settings(
+        method, subsample, rounds, penalty, cov_type, int(seed), control or Control()
+    )
+    for is_broken, message in _rules(family, settings, cluster):
+        if is_broken:
+            raise OptionError(message)
+    return settings
+
+
+def _rules(family: Family, settings: Settings, cluster: str | None) -> list[tuple[Any, str]]:
+    method, penalty, cov_type = settings.method, settings.penalty, settings.cov_type
+    is_logistic = family.name == "binomial" and family.link.name == "logit"
+    estimates_theta = isinstance(family, NegativeBinomial) and family.theta is None
+    return [
+        (
+            method in _RARE_EVENT and not is_logistic,
+            f"The method `{method}` needs the binomial family with the logit link, not "
+            f'{family.description}. Use method="exact" or "gm", which take every family.',
+        ),
+        (
+            penalty == "firth" and not is_logistic,
+            f"Firth's penalty needs the binomial family with the logit link, not "
+            f'{family.description}. Use method="exact" with an ElasticNet penalty, or none.',
+        ),
+        (penalty and method != "exact", f'A penalty needs method="exact", not `{method}`.'),
+        (
+            estimates_theta and method != "exact",
+            f'Estimating theta needs method="exact". To use `{method}`, give theta, as in '
+            "NegativeBinomial(2.0).",
+        ),
+        (
+            isinstance(penalty, ElasticNet) and cov_type != "model",
+            "An ElasticNet fit has no valid standard errors of any kind. Leave `cov_type` out.",
+        ),
+        (
+            settings.rounds is not None and method not in _ITERATED,
+            f"`rounds` is for the methods {listing(_ITERATED)}, not `{method}`. Leave it out.",
+        ),
+        (
+            settings.control.start is not None and method not in ("exact", *_ITERATED),
+            f"The method `{method}` takes no starting values. Leave `start` out.",
+        ),
+        (
+            method in _OWN_COVARIANCE and cov_type != "model",
+            f"The method `{method}` has its own standard errors. Leave `cov_type` out, or use "
+            f'method="ipw" or "exact" for `{cov_type}`.',
+        ),
+        (
+            cov_type == "local" and method not in _LOCAL_COVARIANCE,
+            f'cov_type="local" needs one of the methods {listing(_LOCAL_COVARIANCE)}, not `{method}`.',
+        ),
+        (
+            cov_type == "cluster" and cluster is None,
+            'cov_type="cluster" needs `cluster`, the column that names each row\'s cluster.',
+        ),
+        (
+            cov_type != "cluster" and cluster is not None,
+            '`cluster` has no effect without cov_type="cluster". Give both, or neither.',
+        ),
+        (
+            method in _ONE_STEP and not family.has_third,
+            f"The method `{method}` needs the loss's third derivative. Give `third`, or use `gm`.",
+        ),
+    ]
+
+
+def check_centers(centers: Any) -> None:
+    if centers is None or isinstance(centers, str):
+        return
+    if not isinstance(centers, Integral):
+        raise OptionError(f"`centers` must be a column name or a whole number, not {centers!r}.")
+    require_count("centers", centers, least=1)
+    if int(centers) > MAX_CENTERS:
+        raise LimitError(f"`centers` is {centers:,}, past the limit of {MAX_CENTERS:,}. Use fewer.")

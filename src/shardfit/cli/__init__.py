@@ -1,0 +1,39 @@
+"""The `shardfit` command. Nothing heavy is imported until a command runs."""
+
+import sys
+from collections.abc import Sequence
+
+from shardfit import __version__
+from shardfit.cli import fit
+from shardfit.cli.parser import Finished, Parser
+from shardfit.errors import OptionError, ShardfitError
+
+_COMMANDS = (fit,)
+_INTERRUPTED = 130
+
+
+def run(arguments: Sequence[str] | None = None) -> None:
+    """Run a command, and return or raise but never exit: an exit fails a Databricks job."""
+    parser = Parser(prog="shardfit", description="R's glm() for data too big for one machine.")
+    parser.add_argument("--version", action="version", version=f"shardfit {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in _COMMANDS:
+        command.register(commands)
+    try:
+        options = vars(parser.parse_args(arguments))
+    except Finished:
+        return
+    options.pop("command")(options)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and give its exit status. Errors are one message, with no traceback."""
+    try:
+        run(arguments)
+    except ShardfitError as error:
+        print(f"shardfit: error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, OptionError) else 1
+    except KeyboardInterrupt:
+        print("shardfit: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    return 0

@@ -1,0 +1,98 @@
+"""`shardfit fit`."""
+
+import functools
+import warnings
+from typing import Any
+
+from shardfit.choices import COV_TYPES, METHODS, WEIGHT_TYPES, ElasticNet, Subsample
+from shardfit.cli.parser import Parser
+from shardfit.cli.reading import add_csv_flags, add_engine_flags, spark_if_asked, take
+from shardfit.control import Control
+from shardfit.errors import OptionError, ShardfitWarning
+
+_FAMILIES = (
+    "gaussian (default), binomial, poisson, gamma, inverse_gaussian, quasibinomial, quasipoisson, "
+    "negative_binomial, negative_binomial(THETA), tweedie(POWER) or pseudo_huber(DELTA)"
+)
+
+
+def register(commands: Any) -> None:
+    about = "fit a model, print its summary and save it"
+    parser = commands.add_parser("fit", help=about, description=about.capitalize() + ".")
+    parser.set_defaults(command=functools.partial(_run, parser))
+    parser.add_argument(
+        "data", nargs="?", metavar="DATA", help="Parquet or CSV: file, folder or URI"
+    )
+    parser.add_argument("--conf", metavar="FILE", help="a TOML file with any of these settings")
+    parser.add_argument("--out", metavar="DIR", help="where to save the model and its report")
+    parser.add_argument("--overwrite", action="store_true", help="replace a model saved there")
+
+    model = parser.add_argument_group("the model")
+    model.add_argument("--formula", help="such as 'late ~ carrier + log(distance)'")
+    model.add_argument("--family", help=_FAMILIES)
+    model.add_argument("--link", help="by default as in R")
+    model.add_argument("--weights", metavar="COLUMN")
+    model.add_argument("--weight-type", help=" or ".join(WEIGHT_TYPES))
+    model.add_argument("--offset", metavar="COLUMN")
+    model.add_argument("--penalty", help="firth or elastic_net")
+    model.add_argument("--alpha", type=float, action="append", help="repeat it to cross-validate")
+    model.add_argument("--l1-ratio", type=float, help="1 is the lasso, 0 ridge; default 0.5")
+    model.add_argument("--folds", type=int, help="for cross-validation; default 5")
+    model.add_argument("--cov-type", help=", ".join(COV_TYPES))
+    model.add_argument("--cluster", metavar="COLUMN", help="for --cov-type cluster")
+
+    method = parser.add_argument_group("the method")
+    method.add_argument("--method", help=", ".join(METHODS))
+    method.add_argument("--centers", type=_centers, help="a column, or a number of random centers")
+    method.add_argument("--rounds", type=int, help="for csl, mg and gm: that many published steps")
+    method.add_argument("--ratio", type=float, help="for subsample: non-events for each event")
+    method.add_argument("--seed", type=int)
+    method.add_argument("--start", type=float, action="append", help="repeat it for each term")
+    method.add_argument("--tolerance", type=float)
+    method.add_argument("--max-rounds", type=int)
+    method.add_argument("--scratch", metavar="DIR", help="a folder or URI that all workers share")
+    method.add_argument("--cache-bytes", type=int, help="memory for rows, in-process")
+    add_engine_flags(parser)
+    add_csv_flags(parser)
+
+
+def _centers(text: str) -> str | int:
+    return int(text) if text.removeprefix("-").isdecimal() else text
+
+
+def _run(parser: Parser, options: dict[str, Any]) -> None:
+    options = parser.with_job_file(options)
+    for name, flag in (("data", "DATA"), ("formula", "--formula")):
+        if name not in options:
+            parser.error(f"`{flag}` is required, on the command line or in the --conf file")
+    out, overwrite = options.pop("out", None), options.pop("overwrite", False)
+    _gather_settings(options)
+
+    from shardfit.api.fit import fit
+    from shardfit.engines.sources.csv_options import CsvOptions
+    from shardfit.results import storage
+
+    csv = take(options, CsvOptions)
+    with spark_if_asked(options), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ShardfitWarning)  # The summary says it all.
+        warnings.filterwarnings("ignore", module="pyspark")
+        if out:
+            storage.check_destination(out, overwrite)
+        result = fit(csv=csv, **options)
+        print(result.summary(), flush=True)
+        if out:
+            print(f"\nSaved to {storage.save(result, out, overwrite)}")
+
+
+def _gather_settings(options: dict[str, Any]) -> None:
+    """Turn flags into the objects that `fit` takes."""
+    options["control"] = take(options, Control)
+    if subsample := take(options, Subsample):
+        if options.get("method", "").casefold() != "subsample":
+            raise OptionError("`--ratio` is for `--method subsample`. Give both, or neither.")
+        options["method"] = subsample
+    penalty = options.get("penalty", "").casefold().replace("-", "").replace("_", "")
+    if penalty == "elasticnet" or options.keys() & {"alpha", "l1_ratio", "folds"}:
+        if "alpha" not in options or penalty not in ("", "elasticnet"):
+            raise OptionError("The elastic net needs `--alpha`, and no other `--penalty`.")
+        options["penalty"] = take(options, ElasticNet)

@@ -1,0 +1,71 @@
+"""An argument parser that raises instead of exiting, and takes its flags from TOML too."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from shardfit.errors import OptionError, suggestion
+
+
+class Finished(Exception):
+    """Help or the version has been printed."""
+
+
+class Parser(argparse.ArgumentParser):
+    """Flags that are not given are absent from the result, so that defaults live in one place."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise OptionError(f"{message}. See `{self.prog} --help`.")
+
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        raise Finished
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        options, unknown = super().parse_known_args(args, namespace)
+        for flag in (word.partition("=")[0] for word in unknown if word.startswith("--")):
+            flags = [name for action in self._actions for name in action.option_strings]
+            raise OptionError(f"There is no option `{flag}`. {suggestion(flag, flags)}")
+        return options, unknown
+
+    def with_job_file(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Add the settings of the file that `conf` names. Flags win over the file."""
+        if "conf" not in options:
+            return options
+        path = options.pop("conf")
+        actions = {a.dest: a for a in self._actions if a.dest not in ("help", "conf")}
+        words: list[str] = []
+        for key, value in _read_toml(path).items():
+            action = actions.get(key.replace("-", "_"))
+            if action is None:
+                raise OptionError(f"{path} has the unknown key `{key}`. {suggestion(key, actions)}")
+            words += _as_words(action, value, f"`{key}` in {path}")
+        from_file = vars(self.parse_args(words))
+        from_file.pop("command")
+        return {**from_file, **options}
+
+
+def _read_toml(path: str) -> dict[str, Any]:
+    import tomli
+
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return tomli.loads(file.read())
+    except OSError as error:
+        raise OptionError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except (ValueError, RecursionError) as error:
+        raise OptionError(f"{path} is not valid TOML in UTF-8: {error}. Correct it.") from None
+
+
+def _as_words(action: argparse.Action, value: Any, where: str) -> Sequence[str]:
+    if action.nargs == 0:
+        if not isinstance(value, bool):
+            raise OptionError(f"{where} must be true or false, not {value!r}.")
+        return action.option_strings[:1] if value else action.option_strings[1:]
+    is_list = isinstance(action, argparse._AppendAction)
+    values = value if is_list and isinstance(value, list) else [value]
+    if not all(type(item) in (str, int, float) for item in values):
+        raise OptionError(f"{where} must be text or a number, not {value!r}.")
+    return [f"{action.option_strings[0]}={v}" if action.option_strings else str(v) for v in values]

@@ -1,0 +1,64 @@
+"""Choosing the engine for the data. Nothing here imports pyspark unless it is wanted."""
+
+import os
+import sys
+from typing import Any
+
+from shardfit.control import Control
+from shardfit.engines.base import Dataset
+from shardfit.engines.local import LocalDataset
+from shardfit.engines.sources.csv_options import CsvOptions
+from shardfit.engines.sources.opening import open_source
+from shardfit.errors import EngineError, OptionError
+
+
+def is_spark_frame(data: Any) -> bool:
+    return type(data).__module__.startswith("pyspark.sql") and hasattr(data, "mapInArrow")
+
+
+def has_active_session() -> bool:
+    spark = sys.modules.get("pyspark.sql")
+    return spark is not None and spark.SparkSession.getActiveSession() is not None
+
+
+def spark_is_running() -> bool:
+    """Whether there is an active session, or spark-submit started this program."""
+    return "PYSPARK_GATEWAY_PORT" in os.environ or has_active_session()
+
+
+def spark_session(master: str | None = None) -> Any:
+    try:
+        from shardfit.engines.spark.session import session
+    except ModuleNotFoundError as error:
+        raise EngineError(
+            f"The Spark engine needs `{error.name}`. Install shardfit with its `[spark]` extra, "
+            "or use the local engine."
+        ) from None
+    return session(master)
+
+
+def open_dataset(
+    data: Any,
+    engine: str | None = None,
+    csv: CsvOptions | None = None,
+    control: Control | None = None,
+) -> Dataset:
+    control = control or Control()
+    if is_spark_frame(data):
+        if engine == "local":
+            raise OptionError(
+                "A Spark DataFrame cannot be fitted by the local engine. Leave `engine` out, or "
+                "pass a path or `df.toPandas()`."
+            )
+        if csv is not None:
+            raise OptionError("CSV options were given, but the data is not CSV. Leave them out.")
+        from shardfit.engines.spark.datasets import FrameDataset
+
+        return FrameDataset(data, control)
+    is_path = isinstance(data, str | os.PathLike)
+    if engine == "spark" or (engine is None and is_path and spark_is_running()):
+        spark = spark_session()
+        from shardfit.engines.spark.datasets import spark_dataset
+
+        return spark_dataset(spark, data, csv, control)
+    return LocalDataset(open_source(data, csv), control)

@@ -1,0 +1,160 @@
+"""The in-process engine: threads over pieces, with a cache of blocks under a budget."""
+
+import functools
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from shardfit.control import Control
+from shardfit.engines.base import Engine, Plan, Work, merge_into
+from shardfit.engines.grouping import BlockPart, Grouping
+from shardfit.engines.parts import PiecePart, RawPart, deal, head, parts_of, sample_quotas
+from shardfit.engines.sources.base import Piece, Source
+from shardfit.engines.spool import Budget, Held, Spool
+from shardfit.engines.threads import cores, in_threads, until_stopped
+from shardfit.model.block import Block
+from shardfit.model.reader import Reader
+
+
+@dataclass(frozen=True)
+class LocalDataset:
+    source: Source
+    control: Control
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.source.names
+
+    def field(self, name: str) -> pa.Field:
+        return self.source.field(name)
+
+    def open(self, columns: Sequence[str]) -> Engine:
+        pieces = self.source.pieces(columns)
+        return LocalEngine(pieces, len(columns), self.source.partitions, self.control)
+
+
+class _Cache:
+    """The blocks of whole parts, for one design at a time."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._design: object = None
+        self._blocks: dict[object, list[Block]] = {}
+        self._budget = Budget(size)
+
+    def blocks(self, part: PiecePart, reader: Reader) -> Iterator[Block]:
+        if self._design is not reader.design:
+            self._design, self._blocks, self._budget = reader.design, {}, Budget(self.size)
+        key = (tuple(map(id, part.pieces)), part.stripe, part.stripes)
+        known = self._blocks.get(key)
+        if known is not None and (not reader.counting or all(b.census for b in known)):
+            yield from known
+            return
+        kept: list[Block] | None = []
+        for block in part.blocks(reader):
+            if kept is not None and self._budget.take(block.nbytes):
+                kept.append(block)
+            else:
+                kept = None
+            yield block
+        if kept is not None:
+            self._blocks[key] = kept
+
+
+@dataclass(frozen=True)
+class _CachedPart(RawPart):
+    part: PiecePart
+    cache: _Cache
+
+    @property
+    def center(self) -> int:
+        return self.part.center
+
+    def batches(self) -> Iterator[tuple[pa.RecordBatch, int, int]]:
+        return until_stopped(self.part.batches())
+
+    def blocks(self, reader: Reader) -> Iterator[Block]:
+        return until_stopped(self.cache.blocks(self.part, reader))
+
+
+class LocalEngine:
+    name = "local"
+    route = "in-process"
+
+    def __init__(
+        self, pieces: Sequence[Piece], columns: int, labels: Sequence[str], control: Control
+    ) -> None:
+        self._pieces, self._columns, self._labels = pieces, columns, labels
+        self._control = control
+        self._cache = _Cache(control.cache_bytes)
+        self._spools: list[Spool] = []
+
+    def partition_label(self, partition: int) -> str:
+        return self._labels[partition]
+
+    def _tasks(self, plan: Plan) -> list[list[_CachedPart]]:
+        tasks = deal(parts_of(self._pieces, self._columns, cores(), plan), cores())
+        return [[_CachedPart(part, self._cache) for part in task] for task in tasks]
+
+    def run(self, work: Work, plan: Plan) -> dict[int, Any]:
+        replies = in_threads(lambda parts: work(iter(parts)), self._tasks(plan))
+        return functools.reduce(merge_into, replies)
+
+    def sample(self, rows: int) -> list[pa.RecordBatch]:
+        return [b for taken in in_threads(head, sample_quotas(self._pieces, rows)) for b in taken]
+
+    def regroup(self, reader: Reader, grouping: Grouping) -> Engine:
+        scratch = self._control.scratch
+        spool = Spool(self._control.cache_bytes, os.fspath(scratch) if scratch else None)
+        self._spools.append(spool)
+
+        def scatter(parts: list[_CachedPart]) -> list[tuple[int, Held]]:
+            held = []
+            for run in grouping.runs(block for part in parts for block in part.blocks(reader)):
+                # A run's fragments share one array, so they stay or go together.
+                stays = spool.budget.take(sum(fragment.nbytes for _, fragment in run))
+                held += [(g, _kept(rows) if stays else spool.spill(rows)) for g, rows in run]
+            return held
+
+        groups = [_Group(index, int(rows)) for index, rows in enumerate(grouping.rows)]
+        for held in in_threads(scatter, self._tasks(Plan())):
+            for index, fragment in held:
+                groups[index].fragments.append(fragment)
+        return _Regrouped(self, grouping, groups)
+
+    def close(self) -> None:
+        self._cache = _Cache(self._control.cache_bytes)
+        for spool in self._spools:
+            spool.close()
+
+
+def _kept(block: Block) -> Held:
+    return lambda: block
+
+
+@dataclass
+class _Group:
+    index: int
+    rows: int
+    fragments: list[Held] = field(default_factory=list)
+
+
+class _Regrouped(LocalEngine):
+    def __init__(self, origin: LocalEngine, grouping: Grouping, groups: list[_Group]) -> None:
+        vars(self).update(vars(origin))
+        self._grouping, self._groups = grouping, groups
+
+    def _parts(self, groups: list[_Group]) -> Iterator[BlockPart]:
+        for group in groups:
+            fragments = (load() for load in until_stopped(group.fragments))
+            yield from self._grouping.parts(group.index, fragments)
+
+    def run(self, work: Work, plan: Plan) -> dict[int, Any]:
+        groups = self._groups
+        if plan.only is not None:
+            groups = [groups[int(self._grouping.group_of(plan.only))]]
+        replies = in_threads(lambda task: work(self._parts(task)), deal(groups, cores()))
+        return functools.reduce(merge_into, replies)

@@ -1,0 +1,124 @@
+"""Dealing a source's pieces to tasks, and reading them there."""
+
+import heapq
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import pyarrow as pa
+
+from shardfit.engines.base import Plan
+from shardfit.engines.sources.base import Piece
+from shardfit.model.block import Block
+from shardfit.model.reader import Reader
+
+_BATCH_NUMBERS = 1 << 21
+_ROWS_WORTH_A_TASK = 16_000
+_ROWS_WORTH_STRIPES = 200_000
+_MOST_STRIPES = 4
+SAMPLE_PLACES = 8
+_SAMPLE_ROWS_PER_PLACE = 16_384
+
+
+class RawPart:
+    """A part whose rows are still Arrow batches."""
+
+    def batches(self) -> Iterator[tuple[pa.RecordBatch, int, int]]:
+        """Each batch, its partition, and the number of its first row."""
+        raise NotImplementedError
+
+    def blocks(self, reader: Reader) -> Iterator[Block]:
+        # Splines and interactions can make a block far wider than its batch.
+        step = batch_rows(len(reader.design.layout.dense_columns) // 2)
+        for batch, partition, first_row in self.batches():
+            for start in range(0, batch.num_rows, step):
+                rows = batch if step >= batch.num_rows else batch.slice(start, step)
+                yield reader(rows, partition, first_row + start)
+
+
+def batch_rows(columns: int) -> int:
+    """Enough rows that Python's overhead is small, and few enough to stay in the CPU's cache."""
+    return max(1024, min(32_768, _BATCH_NUMBERS // max(1, columns)))
+
+
+@dataclass(frozen=True, eq=False)
+class PiecePart(RawPart):
+    pieces: tuple[Piece, ...]
+    columns: int
+    stripe: int = 0  # Of every `stripes` batches, the one that is this part's.
+    stripes: int = 1
+
+    @property
+    def center(self) -> int:
+        return self.pieces[0].partition
+
+    @property
+    def rows(self) -> int:
+        return sum(piece.rows for piece in self.pieces) // self.stripes
+
+    def batches(self) -> Iterator[tuple[pa.RecordBatch, int, int]]:
+        for piece in self.pieces:
+            first_row = piece.first_row
+            for index, batch in enumerate(piece.batches(batch_rows(self.columns))):
+                if index % self.stripes == self.stripe:
+                    yield batch, piece.partition, first_row
+                first_row += batch.num_rows
+
+
+def parts_of(pieces: Sequence[Piece], columns: int, workers: int, plan: Plan) -> list[PiecePart]:
+    pieces = [piece for piece in pieces if plan.only in (None, piece.partition)]
+    if plan.whole:
+        by_partition = itertools.groupby(pieces, lambda piece: piece.partition)
+        return [PiecePart(tuple(run), columns) for _, run in by_partition]
+    # A huge row group cannot be cut, so several workers decode it and share the arithmetic.
+    spare = max(1, min(_MOST_STRIPES, workers // max(1, len(pieces))))
+    return [
+        PiecePart((piece,), columns, stripe, stripes)
+        for piece in pieces
+        for stripes in [spare if piece.rows > _ROWS_WORTH_STRIPES else 1]
+        for stripe in range(stripes)
+    ]
+
+
+class Sized(Protocol):
+    @property
+    def rows(self) -> int: ...
+
+
+Unit = TypeVar("Unit", bound=Sized)
+
+
+def deal(units: Sequence[Unit], tasks: int) -> list[list[Unit]]:
+    """Share units among at most `tasks` tasks: evenly, and the same way every time."""
+    tasks = max(1, min(tasks, len(units), sum(u.rows for u in units) // _ROWS_WORTH_A_TASK))
+    loads = [(0, task) for task in range(tasks)]
+    dealt: list[list[int]] = [[] for _ in range(tasks)]
+    for index in sorted(range(len(units)), key=lambda i: -units[i].rows):
+        load, task = loads[0]
+        dealt[task].append(index)
+        heapq.heapreplace(loads, (load + units[index].rows, task))
+    return [[units[index] for index in sorted(indices)] for indices in dealt]
+
+
+def sample_quotas(pieces: Sequence[Piece], rows: int) -> list[tuple[Piece, int]]:
+    """How many rows to take from the head of which pieces. Each piece opened has a cost."""
+    pieces = [piece for piece in pieces if piece.rows]
+    total = sum(piece.rows for piece in pieces)
+    if total <= rows:
+        return [(piece, rows) for piece in pieces]
+    places = max(1, min(SAMPLE_PLACES, rows // _SAMPLE_ROWS_PER_PLACE))
+    places = min(len(pieces), max(places, rows * len(pieces) // total))
+    chosen = (pieces[(2 * place + 1) * len(pieces) // (2 * places)] for place in range(places))
+    return [(piece, rows // places) for piece in chosen]
+
+
+def head(quota: tuple[Piece, int]) -> list[pa.RecordBatch]:
+    piece, rows = quota
+    batches = []
+    for batch in piece.batches(min(rows, 32_768)):
+        batches.append(batch.slice(0, rows))
+        rows -= batch.num_rows
+        if rows <= 0:
+            break
+    return batches

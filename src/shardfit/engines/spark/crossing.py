@@ -1,0 +1,142 @@
+"""Bringing a DataFrame's rows out of the JVM, which is the slow step, as cheaply as can be."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as sql
+from pyspark.sql.types import DataType, DecimalType
+
+from shardfit.engines.parts import batch_rows
+from shardfit.engines.spark.jobs import Batches
+from shardfit.errors import DataError
+
+_ARROW_TYPES = {
+    "boolean": pa.bool_(),
+    "byte": pa.int8(),
+    "short": pa.int16(),
+    "integer": pa.int32(),
+    "long": pa.int64(),
+    "float": pa.float32(),
+    "double": pa.float64(),
+    "string": pa.string(),
+    "varchar": pa.string(),
+    "char": pa.string(),
+    "date": pa.date32(),
+    "timestamp": pa.timestamp("us", "UTC"),
+    "timestamp_ntz": pa.timestamp("us"),
+    "void": pa.null(),
+}
+
+
+def field_of(frame: DataFrame, name: str) -> pa.Field:
+    found: list[DataType] = [field.dataType for field in frame.schema if field.name == name]
+    if len(found) > 1:
+        raise DataError(f"The data has {len(found)} columns named `{name}`. Rename or drop some.")
+    if isinstance(found[0], DecimalType):
+        return pa.field(name, pa.decimal128(found[0].precision, found[0].scale))
+    if found[0].typeName() not in _ARROW_TYPES:
+        raise DataError(
+            f"`{name}` has the type {found[0].simpleString()}, which a model cannot use. "
+            "Make plain columns of numbers or text from it, or leave it out."
+        )
+    return pa.field(name, _ARROW_TYPES[found[0].typeName()])
+
+
+def by_position(frame: DataFrame) -> DataFrame:
+    """The frame with plain names, so that no user's name is ever parsed as an expression."""
+    return frame.toDF(*(f"c{place}" for place in range(len(frame.schema))))
+
+
+def file_key(uri: str) -> str:
+    """One spelling for the several that Spark gives a file's URI."""
+    return re.sub(r"^file:/+", "/", unquote(uri))
+
+
+class Chunk(NamedTuple):
+    batch: pa.RecordBatch
+    partition: int
+    first_row: int
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """What a task needs to turn Spark's batches back into the user's columns."""
+
+    doubles: tuple[str, ...]
+    others: tuple[str, ...]
+    files: dict[str, int] | None  # For a plain scan, each file's partition.
+
+    def chunks(self, batches: Batches) -> Iterator[Chunk]:
+        """Batches of one partition each, of a good size for arithmetic."""
+        size = batch_rows(len(self.doubles) + len(self.others))
+        seen: dict[int, int] = {}
+        for partition, slices in itertools.groupby(self._slices(batches), lambda item: item[0]):
+            for table in _gathered((rows for _, rows in slices), size):
+                start = table["row"][0].as_py() if self.files else seen.get(partition, 0)
+                seen[partition] = start + table.num_rows
+                yield Chunk(self._restored(table), partition, start)
+
+    def _slices(self, batches: Batches) -> Iterator[tuple[int, pa.RecordBatch]]:
+        for batch in batches:
+            places = batch["partition"].dictionary_encode()
+            cuts = np.flatnonzero(np.diff(places.indices.to_numpy(), prepend=-1, append=-1))
+            for start, stop in itertools.pairwise(cuts.tolist()):
+                place = places[start].as_py()
+                partition = self.files[file_key(place)] if self.files else place
+                yield partition, batch.slice(start, stop - start)
+
+    def _restored(self, table: pa.Table) -> pa.RecordBatch:
+        columns = {}
+        if self.doubles:
+            matrix = np.empty((len(self.doubles), table.num_rows))
+            filled = 0
+            for chunk in table["doubles"].chunks:
+                rows = chunk.flatten().to_numpy(zero_copy_only=False).reshape(len(chunk), -1)
+                matrix[:, filled : filled + len(chunk)] = rows.T
+                filled += len(chunk)
+            columns = dict(zip(self.doubles, map(pa.array, matrix), strict=True))
+        for place, name in enumerate(self.others):
+            values = table[f"other{place}"].combine_chunks()
+            is_text = pa.types.is_string(values.type) or pa.types.is_large_string(values.type)
+            columns[name] = values.dictionary_encode() if is_text else values
+        return pa.RecordBatch.from_pydict(columns)
+
+
+def _gathered(batches: Iterator[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
+    pending: list[pa.RecordBatch] = []
+    for batch in batches:
+        pending.append(batch)
+        if sum(map(len, pending)) + len(batch) > size:
+            yield pa.Table.from_batches(pending)
+            pending = []
+    if pending:
+        yield pa.Table.from_batches(pending)
+
+
+def crossing(
+    frame: DataFrame, columns: Sequence[str], files: Sequence[str] | None
+) -> tuple[DataFrame, Crossing]:
+    """The frame to map over, and how to read it. With `files`, those are the partitions."""
+    types = {
+        field.name: (f"c{i}", field.dataType.typeName()) for i, field in enumerate(frame.schema)
+    }
+    doubles = tuple(name for name in columns if types[name][1] == "double")
+    others = tuple(name for name in columns if types[name][1] != "double")
+    selected = [f"{types[name][0]} AS other{place}" for place, name in enumerate(others)]
+    if doubles:  # Spark converts one array about twice as fast as it does separate columns.
+        selected.append(f"array({', '.join(types[name][0] for name in doubles)}) AS doubles")
+    if files:
+        origin = sql.col("_metadata")
+        frame = frame.select("*", origin["file_path"], origin["row_index"])
+        selected += [f"c{len(types)} AS partition", f"c{len(types) + 1} AS row"]
+    else:
+        selected.append("spark_partition_id() AS partition")
+    places = {file_key(uri): place for place, uri in enumerate(files)} if files else None
+    return by_position(frame).selectExpr(*selected), Crossing(doubles, others, places)

@@ -1,0 +1,80 @@
+"""The engine that turns each ask into one Spark job."""
+
+import contextlib
+import copy
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from shardfit.engines.base import Engine, Plan, Work
+from shardfit.engines.grouping import Grouping
+from shardfit.engines.spark import wire
+from shardfit.engines.spark.feeds import BaseFeed, Feed, GroupFeed
+from shardfit.engines.spark.jobs import Batches, map_messages, plain_errors, try_caching
+from shardfit.errors import UnreachableError
+from shardfit.model.reader import Reader
+
+Result = TypeVar("Result")
+
+
+class SparkEngine:
+    name = "spark"
+
+    def __init__(
+        self,
+        feed: Feed,
+        cores: int,
+        cleanup: contextlib.ExitStack,
+        fallback: Callable[[], Feed] | None = None,
+    ) -> None:
+        self._feed, self._cores, self._cleanup, self._fallback = feed, cores, cleanup, fallback
+        self._groups: BaseFeed | None = None
+
+    @property
+    def route(self) -> str:
+        return self._feed.route
+
+    def partition_label(self, partition: int) -> str:
+        return self._feed.partition_label(partition)
+
+    def run(self, work: Work, plan: Plan) -> dict[int, Any]:
+        replies = self._reading(lambda feed: (self._groups or feed).run(work, plan))
+        self._fallback = None  # The tasks can read the files, so a later failure is a real one.
+        return replies
+
+    def sample(self, rows: int) -> list[pa.RecordBatch]:
+        return self._reading(lambda feed: feed.sample(rows))
+
+    def _reading(self, action: Callable[[Feed], Result]) -> Result:
+        """Where tasks cannot open the files themselves, turn to Spark's reader."""
+        try:
+            return action(self._feed)
+        except UnreachableError:
+            if self._fallback is None:
+                raise
+        self._feed, self._fallback = self._fallback(), None
+        return action(self._feed)
+
+    def regroup(self, reader: Reader, grouping: Grouping) -> Engine:
+        tasks = self._feed.tasks(Plan())
+        count = min(len(grouping.starts), max(2 * self._cores, tasks.count))
+        with plain_errors():
+            scatter = functools.partial(_scatter, tasks.parts, reader, grouping)
+            frame = wire.shuffle(map_messages(tasks.frame, scatter), count)
+            if grouping.keys is not None:  # Centers are asked again; clusters only once.
+                try_caching(frame, self._cleanup)
+        regrouped = copy.copy(self)
+        regrouped._groups = GroupFeed(frame, count, grouping, reader.design.layout)
+        return regrouped
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+
+def _scatter(
+    parts: Callable[[Batches], Iterator[Any]], reader: Reader, grouping: Grouping, batches: Batches
+) -> Iterator[tuple[int, Any]]:
+    for run in grouping.runs(block for part in parts(batches) for block in part.blocks(reader)):
+        yield from ((group, (rows.dense, rows.vectors)) for group, rows in run)

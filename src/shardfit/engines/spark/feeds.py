@@ -1,0 +1,120 @@
+"""The ways in which Spark tasks get their parts: from files, or from Spark's own rows."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+
+from shardfit.engines.base import Plan
+from shardfit.engines.grouping import BlockPart, Grouping
+from shardfit.engines.parts import PiecePart, deal, head, parts_of, sample_quotas
+from shardfit.engines.sources.base import Piece
+from shardfit.engines.spark import wire
+from shardfit.engines.spark.jobs import Batches, run_job
+from shardfit.engines.threads import in_threads
+from shardfit.model.block import Block
+from shardfit.model.layout import Layout
+
+# More work than this is split into further tasks, so that an elastic cluster can grow.
+_TASK_NUMBERS = 1 << 28
+
+
+@dataclass(frozen=True)
+class Tasks:
+    frame: DataFrame
+    count: int
+    parts: Callable[[Batches], Iterator[Any]]  # Runs in each task.
+
+
+class Feed(Protocol):
+    @property
+    def route(self) -> str: ...
+
+    def tasks(self, plan: Plan) -> Tasks: ...
+
+    def run(
+        self, work: Callable[[Iterator[Any]], dict[int, Any]], plan: Plan
+    ) -> dict[int, Any]: ...
+
+    def sample(self, rows: int) -> list[pa.RecordBatch]: ...
+
+    def partition_label(self, partition: int) -> str: ...
+
+
+class BaseFeed:
+    def tasks(self, plan: Plan) -> Tasks:
+        raise NotImplementedError
+
+    def run(self, work: Callable[[Iterator[Any]], dict[int, Any]], plan: Plan) -> dict[int, Any]:
+        tasks = self.tasks(plan)
+        parts = tasks.parts
+        return run_job(tasks.frame, lambda rows: work(parts(rows)), tasks.count, plan.reply_bytes)
+
+
+@dataclass(frozen=True)
+class FileFeed(BaseFeed):
+    """Tasks read files themselves, so no row passes through the JVM."""
+
+    spark: SparkSession
+    cores: int
+    pieces: Sequence[Piece]
+    columns: int
+    partition_label: Callable[[int], str]
+    route: str
+    driver_reads: bool = True
+
+    def tasks(self, plan: Plan) -> Tasks:
+        numbers = sum(piece.rows for piece in self.pieces) * self.columns
+        waves = numbers // (_TASK_NUMBERS * self.cores) + 1
+        dealt = deal(parts_of(self.pieces, self.columns, self.cores, plan), self.cores * waves)
+        frame = self.spark.range(0, len(dealt), 1, len(dealt))
+        return Tasks(frame, len(dealt), functools.partial(_dealt_parts, dealt))
+
+    def sample(self, rows: int) -> list[pa.RecordBatch]:
+        quotas = sample_quotas(self.pieces, rows)
+        if self.driver_reads:
+            return [batch for taken in in_threads(head, quotas) for batch in taken]
+        taken = run_job(self.spark.range(0, 1, 1, 1), functools.partial(_heads, quotas))
+        return [batch for stream in taken.values() for batch in pa.ipc.open_stream(stream)]
+
+
+def _dealt_parts(dealt: list[list[PiecePart]], batches: Batches) -> Iterator[PiecePart]:
+    return (part for batch in batches for task in batch["id"].to_pylist() for part in dealt[task])
+
+
+def _heads(quotas: list[tuple[Piece, int]], _: Batches) -> dict[int, pa.Buffer]:
+    return dict(enumerate(compact(batch) for quota in quotas for batch in head(quota)))
+
+
+def compact(batch: pa.RecordBatch) -> pa.Buffer:
+    """A batch as an Arrow stream. Pickling a slice would send all that it was cut from."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return sink.getvalue()
+
+
+@dataclass(frozen=True)
+class GroupFeed(BaseFeed):
+    """Blocks that a shuffle has brought together by group."""
+
+    frame: DataFrame
+    count: int
+    grouping: Grouping
+    layout: Layout
+
+    def tasks(self, plan: Plan) -> Tasks:
+        frame = self.frame
+        if plan.only is not None:
+            frame = frame.where(frame["key"] == int(self.grouping.group_of(plan.only)))
+        return Tasks(frame, self.count, functools.partial(_group_parts, self.grouping, self.layout))
+
+
+def _group_parts(grouping: Grouping, layout: Layout, batches: Batches) -> Iterator[BlockPart]:
+    for group, messages in itertools.groupby(wire.receive(batches), operator.itemgetter(0)):
+        yield from grouping.parts(group, (Block(layout, *arrays) for _, arrays in messages))

@@ -1,0 +1,132 @@
+"""A DataFrame's rows as packed batches inside Spark, for workers that share no folder."""
+
+import contextlib
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from shardfit.engines.base import Plan, Work
+from shardfit.engines.parts import SAMPLE_PLACES, RawPart
+from shardfit.engines.spark import wire
+from shardfit.engines.spark.crossing import Chunk, Crossing
+from shardfit.engines.spark.feeds import BaseFeed, Tasks, compact
+from shardfit.engines.spark.jobs import Batches, map_messages, run_job, try_caching
+from shardfit.errors import DataError
+from shardfit.model.columns import kind_of
+from shardfit.model.frame import as_keys
+from shardfit.numerics.hashing import mix
+
+_CHECKSUM = -2  # A key that no center has.
+_MODULUS = 1 << 64
+
+
+@dataclass(frozen=True)
+class ChunkPart(RawPart):
+    center: int
+    chunks: Iterable[Chunk]
+
+    def batches(self) -> Iterator[tuple[pa.RecordBatch, int, int]]:
+        return iter(self.chunks)
+
+
+class PackedFeed(BaseFeed):
+    """Cached where Spark allows it, else read anew for each pass.
+
+    A lost cache is recomputed too, so every pass compares a checksum of its rows.
+    """
+
+    def __init__(
+        self,
+        frame: DataFrame,
+        crossing: Crossing,
+        tasks: int,
+        label: Callable[[int], str],
+        cleanup: contextlib.ExitStack,
+    ) -> None:
+        self.partition_label, self._count = label, tasks
+        self._frame = map_messages(frame, functools.partial(_pack, crossing))
+        if crossing.files:  # Spark splits large files, but a file is one center.
+            self._frame = wire.shuffle(self._frame, tasks)
+        cached = try_caching(self._frame, cleanup)
+        self.route = "spark-reader, cached" if cached else "spark-reader, each pass"
+        self._checksum: int | None = None
+
+    def tasks(self, plan: Plan) -> Tasks:
+        return Tasks(self._frame, self._count, lambda batches: _parts(wire.receive(batches)))
+
+    def run(self, work: Work, plan: Plan) -> dict[int, Any]:
+        checked = functools.partial(_checked, work)
+        replies = run_job(self._frame, checked, self._count, plan.reply_bytes)
+        checksum = replies.pop(_CHECKSUM, 0) % _MODULUS
+        if self._checksum not in (None, checksum):
+            raise DataError(
+                "The DataFrame gave different rows in two passes, and Spark could not keep a "
+                "copy. Write it to Parquet or a table first, or name a shared `scratch` folder."
+            )
+        self._checksum = checksum
+        return replies or work(iter(()))
+
+    def sample(self, rows: int) -> list[pa.RecordBatch]:
+        quota = rows // min(self._count, SAMPLE_PLACES)
+        stride = -(-self._count // SAMPLE_PLACES)
+        taken = run_job(self._frame, functools.partial(_head, quota, stride))
+        streams = (stream for _, streams in sorted(taken.items()) for stream in streams)
+        return [batch for stream in streams for batch in pa.ipc.open_stream(stream)]
+
+
+def _pack(crossing: Crossing, batches: Batches) -> Iterator[tuple[int, Any]]:
+    for chunk in crossing.chunks(batches):
+        yield chunk.partition, (compact(chunk.batch), chunk.first_row, _checksum(chunk))
+
+
+def _checksum(chunk: Chunk) -> int:
+    """A sum over rows that their order cannot change, though their partition does."""
+    hashes = np.full(chunk.batch.num_rows, chunk.partition, np.uint64)
+    for field, values in zip(chunk.batch.schema, chunk.batch.columns, strict=True):
+        if field.type == pa.float64():
+            keys = values.to_numpy(zero_copy_only=False)
+        else:
+            keys = as_keys(values, kind_of(field))[0]
+        hashes *= np.uint64(0x9E3779B97F4A7C15)
+        hashes += keys.view(np.uint64)
+        hashes ^= hashes >> np.uint64(32)
+    return int(mix(hashes).sum())
+
+
+def _parts(messages: Iterable[tuple[int, Any]]) -> Iterator[ChunkPart]:
+    for partition, run in itertools.groupby(messages, operator.itemgetter(0)):
+        chunks = (
+            Chunk(pa.ipc.open_stream(stream).read_next_batch(), key, first_row)
+            for key, (stream, first_row, _) in run
+        )
+        yield ChunkPart(partition, chunks)
+
+
+def _checked(work: Work, batches: Batches) -> dict[int, Any]:
+    checksums = []
+
+    def messages() -> Iterator[tuple[int, Any]]:
+        for partition, message in wire.receive(batches):
+            checksums.append(message[2])
+            yield partition, message
+
+    replies = work(_parts(messages()))
+    return {**replies, _CHECKSUM: sum(checksums)}
+
+
+def _head(rows: int, stride: int, batches: Batches) -> dict[int, list[pa.Buffer]]:
+    taken = []
+    if wire.task_number() % stride == 0:
+        for batch, _, _ in (c for part in _parts(wire.receive(batches)) for c in part.batches()):
+            taken.append(compact(batch.slice(0, rows)))
+            rows -= batch.num_rows
+            if rows <= 0:
+                break
+    return {wire.task_number(): taken}

@@ -1,0 +1,62 @@
+"""Holding blocks in memory up to a budget, and in a temporary file beyond it."""
+
+import functools
+import os
+import pickle
+import tempfile
+import threading
+from collections.abc import Callable
+from typing import IO
+
+from shardfit.errors import StorageError
+from shardfit.model.block import Block
+from shardfit.model.layout import Layout
+
+Held = Callable[[], Block]
+
+
+class Budget:
+    def __init__(self, size: int) -> None:
+        self._left = size
+        self._lock = threading.Lock()
+
+    def take(self, size: int) -> bool:
+        with self._lock:
+            enough = size <= self._left
+            self._left -= size if enough else 0
+            return enough
+
+
+class Spool:
+    def __init__(self, budget: int, folder: str | None = None) -> None:
+        self.budget = Budget(budget)
+        self._folder = folder
+        self._file: IO[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def hold(self, block: Block) -> Held:
+        return (lambda: block) if self.budget.take(block.nbytes) else self.spill(block)
+
+    def spill(self, block: Block) -> Held:
+        with self._lock:
+            try:
+                # The file has no name, so it is gone even if the process is killed.
+                self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+                place = self._file.seek(0, os.SEEK_END)
+                pickle.dump((block.dense, block.vectors), self._file, protocol=5)
+            except OSError as error:
+                raise StorageError(
+                    f"Cannot write a scratch file in {self._folder or tempfile.gettempdir()} "
+                    f"({error.strerror}). Free some space, or name another `scratch` folder."
+                ) from None
+        return functools.partial(self._load, block.layout, place)
+
+    def _load(self, layout: Layout, place: int) -> Block:
+        assert self._file is not None
+        with self._lock:
+            self._file.seek(place)
+            return Block(layout, *pickle.load(self._file))
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()

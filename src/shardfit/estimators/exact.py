@@ -1,0 +1,115 @@
+"""The pooled maximum likelihood fit: Newton steps on summed gradients and Hessians."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+
+from shardfit.errors import ConvergenceError, listing
+from shardfit.estimators import separation
+from shardfit.estimators.pilot import Opening, Pilot
+from shardfit.estimators.problem import Estimate, Pooled, Problem
+from shardfit.estimators.start import candidates, first_valid
+from shardfit.numerics import Array
+from shardfit.numerics.newton import Point, descend, has_settled, is_no_worse
+from shardfit.requests.derivatives import Derivatives, Slopes
+from shardfit.requests.escape import Remaining
+
+_WORTH_GUIDING = 1e-4  # After a smaller step, Newton's method needs no help.
+_STEPS_BETWEEN_PROOFS = 2
+
+
+class _Passes:
+    """Asks for derivatives over the rows that are not separated, and keeps the last reply."""
+
+    slopes: Slopes
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.space = problem, problem.space
+        self.escaped: separation.Escaped | None = None
+
+    def ask(self, request: Derivatives) -> Slopes:
+        directions = self.escaped.directions if self.escaped else ()
+        self.slopes = self.problem.null.beside(
+            Remaining(replace(request, measures=True), directions)
+        )
+        return self.slopes
+
+    def __call__(self, beta: Array) -> Point:
+        return self.space.evaluate(self.ask, beta)
+
+    def set_aside(self, escaped: separation.Escaped, beta: Array) -> Point:
+        """Jump to the limit along a direction, instead of walking there."""
+        self.escaped, self.space = escaped, replace(self.space, free=escaped.free)
+        return self(beta - escaped.undetermined @ beta[self.problem.space.free & ~escaped.free])
+
+
+def exact(opening: Opening, start: Array | None = None) -> Estimate:
+    problem, pilot = opening.problem, opening.pilot
+    passes = _Passes(problem)
+    point, previous = _first_point(opening, passes, start), None
+    next_proof = 0
+    for step in range(problem.settings.control.max_rounds):
+        if has_settled(point, previous, problem.tolerance):
+            return _estimate(passes, point)
+        if step >= next_proof and separation.looks_separated(problem, point, previous):
+            next_proof = step + _STEPS_BETWEEN_PROOFS
+            if escaped := separation.prove(problem, point, passes.escaped):
+                point, previous, pilot = passes.set_aside(escaped, point.beta), None, None
+                continue
+        following = None
+        if pilot and point.change > _WORTH_GUIDING:
+            following = _guided(pilot, passes, point.beta, passes.slopes)
+            pilot = pilot if following else None
+        following = following or descend(passes, point)
+        if following is None:
+            break
+        previous, point = point, following
+    raise _no_convergence(problem, point, step + 1)
+
+
+def _first_point(opening: Opening, passes: _Passes, start: Array | None) -> Point:
+    problem, pilot, slopes = opening.problem, opening.pilot, opening.slopes
+    start = problem.given_start() if start is None else start
+    if start is None and pilot and slopes and pilot.beta is not None:
+        start, passes.slopes = pilot.beta, slopes
+        if slopes.hessian is None:
+            point = _guided(pilot, passes, start, slopes)
+        else:
+            point = problem.space.point_from(start, slopes)
+        if point and np.isfinite(point.loss):
+            return point
+    centers = problem.centers
+    others = candidates(centers.ask, centers.layout, problem.space, problem.null.level())
+    starts = others if start is None else itertools.chain([start], others)
+    return first_valid(passes, starts, problem.space)
+
+
+def _guided(pilot: Pilot, passes: _Passes, beta: Array, slopes: Slopes) -> Point | None:
+    proposal = pilot.guide(passes.problem, beta, slopes)
+    point = None if proposal is None else passes(proposal)
+    return point if point and is_no_worse(point.loss, slopes.loss) else None
+
+
+def _estimate(passes: _Passes, point: Point) -> Estimate:
+    """The last step is too small to change the Hessian, so it is taken without another pass."""
+    problem, family, beta = passes.problem, passes.problem.family, point.beta + point.step
+    slopes, information = passes.slopes, point.hessian
+    deviance = max(2 * point.loss - point.decrement, 0.0 if family.is_likelihood else -np.inf)
+    if not family.is_canonical:
+        slopes = passes.ask(Derivatives(family, beta, "expected"))
+        assert slopes.hessian is not None
+        information = slopes.hessian.matrix()
+    pooled = Pooled(deviance, 0 * beta, information, slopes.pearson, slopes.likelihood)
+    found = separation.describe(problem, passes.escaped) if passes.escaped else None
+    return Estimate(beta, family, pooled, found)
+
+
+def _no_convergence(problem: Problem, point: Point, steps: int) -> ConvergenceError:
+    movement = np.abs(point.step * problem.space.reach)
+    moving = np.array(problem.centers.layout.names)[movement >= movement.max() / 2]
+    return ConvergenceError(
+        f"The fit did not converge in {steps} steps; {listing(moving, 4)} had not settled. "
+        f"The best fit may lie on the edge of what {problem.family.description} allows. Try the "
+        "default link or fewer terms, or raise `Control(max_rounds=...)`."
+    )

@@ -1,0 +1,175 @@
+"""A sample held on the driver, which saves passes over all the rows.
+
+A poor sample may cost passes, but cannot change the answer.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shardfit.engines.centers import Centers
+from shardfit.errors import ConvergenceError
+from shardfit.estimators.null_model import NullModel
+from shardfit.estimators.problem import Problem, Settings
+from shardfit.estimators.setup import (
+    Scales,
+    centre,
+    decorrelate,
+    find_aliases,
+    measure,
+    pose,
+    pose_pooled,
+)
+from shardfit.estimators.start import candidates, first_valid
+from shardfit.model.families import Family
+from shardfit.model.layout import Levels
+from shardfit.model.vetting import levels_found, vet
+from shardfit.numerics import Array
+from shardfit.numerics.newton import Point, minimise
+from shardfit.requests.derivatives import Curvature, Derivatives, Slopes
+from shardfit.requests.objective import Space
+from shardfit.requests.survey import CrossProduct, Spread
+
+_ROWS = 1 << 16
+_NUMBERS = 1 << 24
+_WIDEST_FIT = 1500  # Beyond this, solving on the driver costs as much as the passes it saves.
+_TOLERANCE = 0.05
+_STEPS = 15
+_GUIDE_STEPS = 8
+_MISLED = (
+    3.0  # A mean loss this many times the sample's null loss shows that it is unlike the rest.
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Pilot:
+    sample: Centers
+    space: Space
+    scales: Scales
+    beta: Array | None  # None if the sample has no fit.
+    null_loss: float = np.inf  # For each unit of weight.
+
+    @classmethod
+    def fit(cls, sample: Centers, family: Family, levels: Levels | None) -> "Pilot | None":
+        extent = measure(sample, levels, strict=False)
+        if sample.census.faults or not extent.rows:
+            return None
+        scales, gram = decorrelate(sample, centre(sample, extent))
+        space = Space(family, find_aliases(gram, scales.noise(sample))[0], scales.reach)
+        pilot = cls(sample, space, scales, None)
+        return pilot._fitted(gram.diagonal() / extent.rows) if pilot.is_affordable else pilot
+
+    @property
+    def is_affordable(self) -> bool:
+        return self.sample.layout.width <= _WIDEST_FIT
+
+    def _fitted(self, mean_squares: Array) -> "Pilot":
+        """Fit with a light ridge, since a sample often has no events in some rare level."""
+        sample, space, layout = self.sample, self.space, self.sample.layout
+        weight = sample.roster.weights.sum()
+        ridge = mean_squares.copy()
+        for group in (group for group in layout.groups if group.factors):
+            columns = group.columns[group.columns >= 0]
+            ridge[columns] = space.reach[columns] ** 2
+        ridge[layout.constant_columns] = 0.0
+        ridge *= space.family.can_separate * weight / sample.census.stored_rows
+
+        def objective(beta: Array) -> Point:
+            slopes = sample.ask(Derivatives(space.family, beta, _curvature(space.family)))
+            return _adjusted(space, beta, slopes, 1.0, beta, 0 * beta, np.diag(ridge))
+
+        level = NullModel(sample, space.family, self.scales.mean_offset).level()
+        try:
+            start = first_valid(objective, candidates(sample.ask, layout, space, level), space)
+        except ConvergenceError:
+            return self
+        best = minimise(objective, start, _TOLERANCE, _STEPS)
+        if best is None:
+            return self
+        return replace(self, beta=best.beta + best.step, null_loss=start.loss / weight)
+
+    def guide(self, problem: Problem, beta: Array, slopes: Slopes) -> Array | None:
+        """A better next estimate than Newton's, from what all the rows replied at `beta`.
+
+        It minimises the sample's loss, corrected to have the pooled gradient, and the pooled
+        Hessian if known, at `beta` (Jordan, Lee and Yang 2019). The sample then supplies only
+        the higher derivatives, which Newton's method takes to be zero.
+        """
+        space = problem.space
+        scale = problem.centers.roster.weights.sum() / self.sample.roster.weights.sum()
+        anchor = self.sample.ask(Derivatives(space.family, beta))
+        assert anchor.hessian is not None
+        tilt, own = slopes.gradient - scale * anchor.gradient, anchor.hessian.matrix()
+        bend = 0 * own if slopes.hessian is None else slopes.hessian.matrix() - scale * own
+
+        def objective(trial: Array) -> Point:
+            reply = anchor if trial is beta else self.sample.ask(Derivatives(space.family, trial))
+            return _adjusted(space, trial, reply, scale, trial - beta, tilt, bend)
+
+        start = objective(beta)
+        tolerance = min(_TOLERANCE, start.change) / 2
+        best = minimise(objective, start, tolerance, _GUIDE_STEPS)
+        return None if best is None else best.beta + best.step
+
+
+def _curvature(family: Family) -> Curvature:
+    return "observed" if family.is_canonical else "expected"
+
+
+def _adjusted(
+    space: Space, beta: Array, slopes: Slopes, scale: float, moved: Array, tilt: Array, bend: Array
+) -> Point:
+    """The point of `scale` times the sample's loss, plus a quadratic in `moved`."""
+    assert slopes.hessian is not None
+    pull = bend @ moved
+    loss = scale * slopes.loss + moved @ (tilt + pull / 2)
+    gradient, hessian = (
+        scale * slopes.gradient + tilt + pull,
+        scale * slopes.hessian.matrix() + bend,
+    )
+    return space.point(beta, loss, gradient, hessian, scale * slopes.curvature)
+
+
+@dataclass(frozen=True)
+class Opening:
+    """A problem, with a pilot and the first pass's derivatives where they are of use."""
+
+    problem: Problem
+    pilot: Pilot | None = None
+    slopes: Slopes | None = None  # At the pilot's estimate.
+
+
+def open_with_pilot(centers: Centers, family: Family, settings: Settings) -> Opening:
+    """Guess the design from a sample, so that the survey can also be the first Newton pass."""
+    inputs = centers.inputs
+    rows = _ROWS * (2 if any(v.is_factor for v in inputs.formula.predictors) else 1)
+    sample = centers.sample(min(rows, _NUMBERS // len(inputs.columns)))
+    levels = None
+    while pilot := Pilot.fit(sample, family, levels):
+        complete = bool(pilot.space.free.all())
+        also: dict = {} if complete else {"gram": CrossProduct(), "extent": Spread()}
+        if pilot.beta is not None:
+            # With only dense columns, the sample's Hessian is good enough for a first step.
+            skip_hessian = complete and not sample.layout.coded
+            curvature: Curvature | None = None if skip_hessian else "observed"
+            also["slopes"] = Derivatives(family, pilot.beta, curvature, measures=not skip_hessian)
+        replies = centers.survey(sample.design, **also)
+        vet(inputs, centers.census)
+        levels = levels_found(inputs, centers.census)
+        if levels != sample.design.levels:
+            continue
+
+        scales, rank = pilot.scales, (pilot.space.free, np.empty((sample.layout.width, 0)))
+        if not complete:
+            gram, basis = replies["gram"].matrix(), sample.design.basis
+            reach = replies["extent"].reach()
+            scales = replace(scales, reach=reach, magnitude=np.maximum(scales.magnitude, reach))
+            if basis.decorrelated(sample.layout, gram, scales.noise(centers)) is not basis:
+                break  # The sample was too narrow to show which columns are nearly collinear.
+            rank = find_aliases(gram, scales.noise(centers))
+        problem = pose(centers, family, settings, scales, rank)
+        slopes = replies.get("slopes")
+        if slopes and not slopes.loss <= _MISLED * pilot.null_loss * centers.roster.weights.sum():
+            return Opening(problem)
+        return Opening(problem, pilot if pilot.is_affordable else None, slopes)
+    return Opening(pose_pooled(centers, family, settings))

@@ -1,0 +1,121 @@
+"""What every estimator is given, and what it gives back."""
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
+
+from shardfit.choices import ElasticNet, Subsample
+from shardfit.control import Control
+from shardfit.engines.centers import Centers
+from shardfit.errors import OptionError, suggestion
+from shardfit.estimators.null_model import NullModel
+from shardfit.model.families import Family
+from shardfit.numerics import Array
+from shardfit.requests.objective import Space
+
+# Below this many rows a pass is nearly free, so the fit is taken to the limit of precision.
+_CHEAP_ROWS = 500_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The user's choices, checked."""
+
+    method: str = "exact"
+    subsample: Subsample = field(default_factory=Subsample)
+    rounds: int | None = None
+    penalty: str | ElasticNet | None = None
+    cov_type: str = "model"
+    seed: int = 0
+    control: Control = field(default_factory=Control)
+
+
+@dataclass(eq=False)
+class Problem:
+    """Surveyed centers with a settled design. Coefficients are in the design's basis."""
+
+    centers: Centers
+    settings: Settings
+    space: Space  # Aliased columns are not free, and their coefficients stay zero.
+    aliases: Array  # For each aliased column, the combination of columns that is zero.
+    noise: Array  # For each column, a sum of squares that is only rounding.
+    null: NullModel
+
+    @property
+    def family(self) -> Family:
+        return self.space.family
+
+    @property
+    def tolerance(self) -> float:
+        cheap = self.centers.census.stored_rows < _CHEAP_ROWS
+        return self.settings.control.tolerance or (1e-9 if cheap else 2e-6)
+
+    @functools.cached_property
+    def to_formula(self) -> sparse.csr_matrix:
+        """From fitted coefficients to those of the formula's columns, zero where aliased."""
+        matrix = self.centers.design.basis.to_formula(self.centers.layout)
+        aliased = np.flatnonzero(~self.space.free)
+        if matrix[aliased][:, np.flatnonzero(self.space.free)].count_nonzero():
+            aliases = matrix @ self.aliases
+            shares = np.linalg.solve(aliases[aliased], matrix[aliased].toarray())
+            matrix = matrix - sparse.csr_matrix(aliases) @ sparse.csr_matrix(shares)
+        return matrix
+
+    def from_formula(self, coefficients: Array) -> Array:
+        matrix = self.centers.design.basis.to_formula(self.centers.layout)
+        beta = np.atleast_1d(spsolve(matrix.tocsc(), coefficients))
+        return beta - self.aliases @ beta[~self.space.free]
+
+    def given_start(self) -> Array | None:
+        """The user's starting coefficients, if any."""
+        start, names = self.settings.control.start, self.centers.layout.names
+        if start is None:
+            return None
+        if hasattr(start, "keys") and all(isinstance(name, str) for name in start.keys()):  # noqa: SIM118
+            by_name: Any = dict(start)
+            for name in by_name.keys() - set(names):
+                raise OptionError(f"`start` names no term `{name}`. {suggestion(name, names)}")
+            start = [by_name.get(name, 0.0) for name in names]
+        try:
+            values = np.array(start, dtype=float).reshape(len(names))
+        except (TypeError, ValueError):
+            raise OptionError(f"`start` needs {len(names)} numbers, one for each term.") from None
+        return self.from_formula(np.nan_to_num(values, posinf=0, neginf=0))
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """Sums over all rows at an estimate."""
+
+    deviance: float
+    gradient: Array
+    information: Array  # Expected, at unit dispersion.
+    pearson: float
+    likelihood: Any
+
+
+@dataclass(frozen=True)
+class Separation:
+    directions: tuple[Array, ...]  # Along these the likelihood rises forever.
+    free: Array  # The coefficients that the remaining rows determine.
+    limits: dict[int, float]  # For each term with no finite estimate: inf, -inf or NaN.
+
+
+@dataclass(frozen=True)
+class Estimate:
+    beta: Array
+    family: Family  # With theta, where that was estimated.
+    # Given by a method that finds its own optimum. Others are judged by a last pooled pass.
+    pooled: Pooled | None = None
+    separation: Separation | None = None
+    covariance: Array | None = None  # The method's own, where the pooled one is not valid.
+    has_standard_errors: bool = True
+    penalty: str | None = None  # In words, with any setting that was chosen.
+    local_fits: Array | None = None  # One row for each center; NaN where it has none.
+    center_columns: dict[str, Any] = field(default_factory=dict)  # Further ones for `fit.centers`.
+    tables: dict[str, dict[str, Any]] = field(default_factory=dict)  # By name, then by column.
+    notes: tuple[str, ...] = ()  # Sentences for the summary.

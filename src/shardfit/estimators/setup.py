@@ -1,0 +1,107 @@
+"""From unseen rows to a problem: levels, well-conditioned coordinates and aliased columns."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardfit.engines.centers import Centers
+from shardfit.errors import FormulaError
+from shardfit.estimators.null_model import NullModel
+from shardfit.estimators.problem import Problem, Settings
+from shardfit.model.basis import Basis
+from shardfit.model.design import Design
+from shardfit.model.families import Family
+from shardfit.model.layout import Levels
+from shardfit.model.vetting import levels_found, vet
+from shardfit.numerics import Array
+from shardfit.numerics.linear import independent_columns, null_space
+from shardfit.requests.objective import Space
+from shardfit.requests.survey import CrossProduct, Extent, Projection, Spread
+
+_R_TOLERANCE = 1e-11  # R drops a column that has less than this share of its size to itself.
+_PROJECTION_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Scales:
+    """The sizes of the columns."""
+
+    reach: Array  # In the design's basis.
+    magnitude: Array  # As the formula makes them.
+    mean_offset: float
+
+    def noise(self, centers: Centers) -> Array:
+        return centers.census.stored_rows * (_R_TOLERANCE * self.magnitude) ** 2
+
+
+def design_with(centers: Centers, levels: Levels | None) -> Design:
+    """Until the rows have been seen, factors have no levels."""
+    inputs = centers.inputs
+    blank = {variable.name: () for variable in inputs.variables if variable.is_factor}
+    return Design(inputs.formula, inputs.states, levels or blank)
+
+
+def measure(centers: Centers, levels: Levels | None = None, strict: bool = True) -> Extent:
+    """Survey the rows under the given levels, or under those that they turn out to have."""
+    extent: Extent = centers.survey(design_with(centers, levels), extent=Spread())["extent"]
+    if strict:
+        vet(centers.inputs, centers.census)
+    if levels is None and (found := levels_found(centers.inputs, centers.census)):
+        return measure(centers, found, strict)
+    return extent
+
+
+def centre(centers: Centers, extent: Extent) -> Scales:
+    basis = Basis.centred(centers.layout, extent.means)
+    centers.rebase(centers.design.in_basis(basis))
+    return Scales(extent.reach(basis.shift), extent.reach(), extent.offset / extent.rows)
+
+
+def decorrelate(centers: Centers, scales: Scales) -> tuple[Scales, Array]:
+    """Mix nearly collinear columns, if there are any. Also gives the cross-product."""
+    gram = centers.ask(CrossProduct()).matrix()
+    basis = centers.design.basis.decorrelated(centers.layout, gram, scales.noise(centers))
+    if basis.mixing is None:
+        return scales, gram
+    centers.rebase(centers.design.in_basis(basis))
+    reach = centers.ask(Spread()).reach()
+    return Scales(reach, scales.magnitude, scales.mean_offset), centers.ask(CrossProduct()).matrix()
+
+
+def find_aliases(gram: Array, noise: Array) -> tuple[Array, Array]:
+    """Which columns are free, and for each of the others a combination that is zero."""
+    free = independent_columns(gram, noise)
+    return free, np.empty((len(free), 0)) if free.all() else null_space(gram, free, ~free)
+
+
+def pose(
+    centers: Centers, family: Family, settings: Settings, scales: Scales, rank: tuple[Array, Array]
+) -> Problem:
+    for name, count in Counter(centers.layout.names).items():
+        if count > 1:
+            raise FormulaError(f"Two terms would both be named `{name}`. Rename the column.")
+    free, aliases = rank
+    null = NullModel(centers, family, scales.mean_offset)
+    space = Space(family, free, scales.reach)
+    return Problem(centers, settings, space, aliases, scales.noise(centers), null)
+
+
+def pose_pooled(centers: Centers, family: Family, settings: Settings) -> Problem:
+    """Set up from all rows' cross-product, without moving any row."""
+    scales, gram = decorrelate(centers, centre(centers, measure(centers)))
+    return pose(centers, family, settings, scales, find_aliases(gram, scales.noise(centers)))
+
+
+def pose_frugally(centers: Centers, family: Family, settings: Settings) -> Problem:
+    """Set up with only the lead sending a cross-product. The others check what it lacks."""
+    scales = centre(centers, measure(centers))
+    noise = scales.noise(centers)
+    free, suspects = find_aliases(centers.ask_lead(CrossProduct()).matrix(), noise)
+    if free.all():
+        return pose(centers, family, settings, scales, (free, suspects))
+    sizes = _PROJECTION_ROUNDING * (scales.reach @ np.abs(suspects))
+    floor = np.maximum(noise[~free], centers.census.stored_rows * sizes**2)
+    cleared, combinations = find_aliases(centers.ask(Projection(suspects)), floor)
+    free[~free] = cleared
+    return pose(centers, family, settings, scales, (free, suspects @ combinations))

@@ -1,0 +1,42 @@
+"""Starting values that are valid for the family and link."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from shardfit.errors import ConvergenceError
+from shardfit.model.layout import Layout
+from shardfit.numerics import Array
+from shardfit.numerics.newton import Objective, Point, newton_step
+from shardfit.requests.derivatives import FirstGuess
+from shardfit.requests.objective import Space
+
+
+def null_coefficients(layout: Layout, level: float) -> Array:
+    """A constant linear predictor if the columns can make one, else zeros."""
+    beta = np.zeros(layout.width)
+    beta[layout.constant_columns] = level
+    return beta
+
+
+def candidates(
+    ask: Callable[[FirstGuess], Any], layout: Layout, space: Space, level: float
+) -> Iterator[Array]:
+    """The null model costs no pass. R's first step serves where that is invalid."""
+    yield null_coefficients(layout, level) * space.free
+    equations = ask(FirstGuess(space.family))
+    guess = newton_step(-equations.right, equations.gram.matrix(), space.free)
+    if guess is not None:
+        yield guess
+
+
+def first_valid(objective: Objective, starts: Iterator[Array], space: Space) -> Point:
+    for beta in starts:
+        point = objective(beta)
+        if np.isfinite(point.loss):
+            return point
+    raise ConvergenceError(
+        f"No starting values give a valid mean in every row for {space.family.description}. "
+        "Use the family's default link, or give `Control(start=...)`."
+    )

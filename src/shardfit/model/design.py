@@ -1,0 +1,74 @@
+"""From evaluated variables to the columns of the design matrix."""
+
+import functools
+from collections.abc import Mapping
+
+import numpy as np
+
+from shardfit.model.basis import Basis
+from shardfit.model.block import Block
+from shardfit.model.expressions import States
+from shardfit.model.formula import Formula
+from shardfit.model.frame import Frame
+from shardfit.model.layout import Group, Layout, Levels
+from shardfit.numerics import Array
+
+
+class Design:
+    """A formula with everything learned from the data that is needed to build its columns."""
+
+    def __init__(
+        self, formula: Formula, states: States, levels: Levels, basis: Basis | None = None
+    ) -> None:
+        self.formula = formula
+        self.states = states
+        self.levels = levels  # Of each factor, and of a response given as text.
+        self.layout = Layout(formula, levels, states)
+        self.basis = basis or Basis(np.zeros(self.layout.width))
+        self.codes = {
+            name: {level: code for code, level in enumerate(known)}
+            for name, known in levels.items()
+        }
+
+    def in_basis(self, basis: Basis) -> "Design":
+        design = object.__new__(Design)
+        vars(design).update(vars(self), basis=basis)
+        return design
+
+    def block(self, frame: Frame) -> Block:
+        """The frame's columns and offset. A level that the design lacks counts as its first."""
+        layout, shift = self.layout, self.basis.shift
+        codes = {name: frame.recoded(name, self.codes[name], 0) for name in layout.references}
+        dense = np.empty((len(layout.dense_columns), frame.rows))
+        for group in layout.dense:
+            values = _product(group, frame)
+            cells = _cells(group, codes) if group.factors else None
+            for cell, column in group.cells():
+                entries = 1.0 if values is None else values
+                if cells is not None:
+                    entries = (cells == cell) * entries
+                np.subtract(entries, shift[column], out=dense[layout.dense_row[column]])
+        if self.basis.mixing is not None:
+            dense = self.basis.mixing @ dense
+
+        vectors = {}
+        for i, group in enumerate(layout.coded):
+            vectors[f"code{i}"] = _cells(group, codes)
+            if (values := _product(group, frame)) is not None:
+                vectors[f"value{i}"] = values - shift[group.columns.max()]
+        if self.formula.offsets:
+            offsets = (frame.numbers[offset.name] for offset in self.formula.offsets)
+            vectors["offset"] = functools.reduce(np.add, offsets)
+        return Block(layout, dense, vectors)
+
+
+def _product(group: Group, frame: Frame) -> Array | None:
+    parts = [frame.numbers[n] if at is None else frame.numbers[n][at] for n, at in group.numbers]
+    return functools.reduce(np.multiply, parts) if parts else None
+
+
+def _cells(group: Group, codes: Mapping[str, Array]) -> Array:
+    cells = codes[group.factors[-1]]
+    for factor, size in zip(group.factors[-2::-1], group.sizes[-2::-1], strict=True):
+        cells = cells * size + codes[factor]
+    return cells

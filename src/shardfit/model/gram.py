@@ -1,0 +1,105 @@
+"""The weighted cross-product X' W X, built from blocks without making dummies."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from shardfit.model.block import Block, scaled
+from shardfit.model.layout import Layout
+from shardfit.numerics import Array
+from shardfit.numerics.keyed import indicator
+
+_CACHED_NUMBERS = 1 << 16
+
+
+class Gram:
+    """A sum that keeps, and sends, only the entries that can differ from zero."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._width = layout.width
+        self._dense_columns = layout.dense_columns
+        self._cell_columns = [group.columns for group in layout.coded]
+        rows, sizes = len(layout.dense_columns), [len(c) for c in self._cell_columns]
+        self._dense = np.zeros((rows, rows))
+        self._diagonals = [np.zeros(size) for size in sizes]
+        self._by_dense = [np.zeros((size, rows)) for size in sizes]
+        self._pairs = [np.zeros(a * b) for a, b in itertools.combinations(sizes, 2)]
+
+    def add(self, block: Block, weights: Array | None) -> None:
+        self._add_dense(block.dense, weights)
+        if block.layout.coded and len(block):
+            self._add_coded(block, np.ones(len(block)) if weights is None else weights)
+
+    def _add_dense(self, dense: Array, weights: Array | None) -> None:
+        if weights is None:
+            self._dense += dense @ dense.T
+        elif weights.min(initial=0.0) < 0:
+            self._dense += (dense * weights) @ dense.T
+        else:
+            # NumPy halves the work when it sees a matrix times its own transpose.
+            root = np.sqrt(weights)
+            step = max(2048, _CACHED_NUMBERS // max(1, len(dense)))
+            for start in range(0, len(root), step):
+                part = dense[:, start : start + step] * root[start : start + step]
+                self._dense += part @ part.T
+
+    def _add_coded(self, block: Block, weights: Array) -> None:
+        by_row = np.ascontiguousarray(block.dense.T)
+        groups = [(len(c), codes, v, scaled(weights, v)) for c, codes, v in block.coded()]
+        for i, (size, codes, values, weighted) in enumerate(groups):
+            self._diagonals[i] += np.bincount(codes, scaled(weighted, values), size)
+            self._by_dense[i] += indicator(codes, size, weighted) @ by_row
+        for table, (first, second) in zip(
+            self._pairs, itertools.combinations(groups, 2), strict=True
+        ):
+            cells = first[1] * second[0]
+            cells += second[1]
+            if len(table) > len(cells):
+                np.add.at(table, cells, scaled(first[3], second[2]))
+            else:
+                table += np.bincount(cells, scaled(first[3], second[2]), len(table))
+
+    def _coded_parts(self) -> list[Array]:
+        return [*self._diagonals, *self._by_dense, *self._pairs]
+
+    def __iadd__(self, other: "Gram") -> "Gram":
+        self._dense += other._dense
+        for mine, theirs in zip(self._coded_parts(), other._coded_parts(), strict=True):
+            mine += theirs
+        return self
+
+    def matrix(self) -> Array:
+        if not self._cell_columns:
+            return self._dense
+        full = np.zeros((self._width + 1, self._width + 1))  # The last row takes reference cells.
+
+        def place(rows: Array, columns: Array, part: Array) -> None:
+            full[np.ix_(rows, columns)] = part
+            full[np.ix_(columns, rows)] = part.T
+
+        place(self._dense_columns, self._dense_columns, self._dense)
+        for i, columns in enumerate(self._cell_columns):
+            full[columns, columns] = self._diagonals[i]
+            place(columns, self._dense_columns, self._by_dense[i])
+        crossed = itertools.combinations(self._cell_columns, 2)
+        for table, (rows, columns) in zip(self._pairs, crossed, strict=True):
+            place(rows, columns, table.reshape(len(rows), len(columns)))
+        return full[:-1, :-1]
+
+    @property
+    def nbytes(self) -> int:
+        triangle = len(self._dense) * (len(self._dense) + 1) // 2
+        return 8 * triangle + sum(part.nbytes for part in self._coded_parts())
+
+    def __getstate__(self) -> dict[str, Any]:
+        packed = lapack.dtrttp(self._dense.T)[0] if self._dense.size else self._dense
+        return {**vars(self), "_dense": packed}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._dense.size:
+            upper = lapack.dtpttr(len(self._dense_columns), self._dense)[0]
+            upper += np.triu(upper, 1).T
+            self._dense = upper.T

@@ -1,0 +1,110 @@
+"""The loss and its derivatives at given coefficients."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from shardfit.model.block import Block
+from shardfit.model.families import Family
+from shardfit.model.gram import Gram
+from shardfit.model.layout import Layout
+from shardfit.numerics import Array
+from shardfit.requests.base import Sums, Tally
+
+Curvature = Literal["observed", "expected"]
+
+
+@dataclass
+class Slopes(Sums):
+    """Weighted sums over rows. The loss is half the deviance, and infinite for an invalid mean."""
+
+    loss: float
+    curvature: float
+    gradient: Array
+    hessian: Gram | None
+    pearson: float = 0.0
+    likelihood: Array | float = 0.0  # The family's sums for the AIC.
+
+
+@dataclass(frozen=True)
+class Derivatives(Tally[Slopes]):
+    family: Family
+    beta: Array
+    hessian: Curvature | None = "observed"  # None keeps the reply O(d).
+    measures: bool = False  # Whether to add what the dispersion and the AIC need.
+
+    @property
+    def name(self) -> str:
+        return "gradient and Hessian" if self.hessian else "gradient"
+
+    def empty(self, layout: Layout) -> Slopes:
+        return Slopes(0.0, 0.0, np.zeros(layout.width), Gram(layout) if self.hessian else None)
+
+    def add(self, reply: Slopes, block: Block) -> None:
+        if not len(block) or reply.loss == np.inf:
+            return
+        family, y, eta = self.family, block.y, block.eta(self.beta)
+        with np.errstate(over="ignore", invalid="ignore"):
+            loss, slope, curvature = family.evaluate(y, eta)
+            reply.loss += block.total(loss)
+            if not np.isfinite(reply.loss):
+                reply.loss = np.inf
+                return
+            if self.hessian == "expected":
+                curvature = family.expected_curvature(y, eta)
+            curvature = block.weighted(curvature)
+            reply.curvature += float(curvature.sum())
+            reply.gradient += block.transpose_times(block.weighted(slope))
+            if reply.hessian is not None:
+                reply.hessian.add(block, curvature)
+        if self.measures:
+            if family.estimates_dispersion:
+                reply.pearson += block.total(family.pearson(y, eta))
+            kinds = (block.vectors.get(kind) for kind in ("prior", "trials", "frequency"))
+            reply.likelihood = reply.likelihood + family.likelihood_sums(y, eta, *kinds)
+
+
+@dataclass(frozen=True)
+class NullLoss(Tally[Array]):
+    """The loss and its two derivatives in a model of only an intercept and the offset."""
+
+    family: Family
+    intercept: float
+    label = "null model"
+
+    def empty(self, layout: Layout) -> Array:
+        return np.zeros(3)
+
+    def add(self, reply: Array, block: Block) -> None:
+        if len(block):
+            eta = block.with_offset(np.full(len(block), self.intercept))
+            with np.errstate(over="ignore", invalid="ignore"):
+                reply += [block.total(part) for part in self.family.evaluate(block.y, eta)]
+
+
+@dataclass
+class NormalEquations(Sums):
+    gram: Gram
+    right: Array
+
+
+@dataclass(frozen=True)
+class FirstGuess(Tally[NormalEquations]):
+    """The weighted least squares problem with which R's `glm` starts, from each row's own mean."""
+
+    family: Family
+    label = "starting values"
+
+    def empty(self, layout: Layout) -> NormalEquations:
+        return NormalEquations(Gram(layout), np.zeros(layout.width))
+
+    def add(self, reply: NormalEquations, block: Block) -> None:
+        if not len(block):
+            return
+        eta = self.family.link.link(self.family.start_mean(block.y, block.weights))
+        weights = block.weighted(self.family.expected_curvature(block.y, eta))
+        slope = block.weighted(self.family.evaluate(block.y, eta)[1])
+        working = weights * (eta - block.vectors.get("offset", 0.0)) - slope
+        reply.gram.add(block, weights)
+        reply.right += block.transpose_times(working)

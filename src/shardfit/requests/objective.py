@@ -1,0 +1,60 @@
+"""Turns replies about derivatives into points for Newton's method, on a center or the driver."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardfit.model.families import Family
+from shardfit.numerics import Array
+from shardfit.numerics.newton import Point, newton_step
+from shardfit.requests.derivatives import Derivatives, Slopes
+
+_RESOLUTION = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """The coefficients being fitted, and how to measure a step among them."""
+
+    family: Family
+    free: Array  # False for coefficients that stay where they are.
+    reach: Array  # Each column's largest magnitude.
+
+    def change(self, step: Array, beta: Array, loss: float, curvature: float) -> float:
+        """The most that one term of a step moves the linear predictor, free of any units.
+
+        Unlike a mean over rows, this notices a rare level that is still on the move.
+        """
+        largest = float(np.abs(step * self.reach).max(initial=0.0))
+        if self.family.link.unit_scale or not largest:
+            return largest
+        noise = np.sqrt(2 * abs(loss) / curvature) if curvature > 0 else 0.0
+        size = np.abs(beta * self.reach).max()
+        return largest / (max(noise, _RESOLUTION * size) or largest)
+
+    def point(
+        self, beta: Array, loss: float, gradient: Array, hessian: Array, curvature: float
+    ) -> Point:
+        """A point whose loss is infinite if no Newton step can be taken from it."""
+        step = newton_step(gradient, hessian, self.free) if np.isfinite(loss) else None
+        if step is None:
+            return Point(beta, np.inf, gradient, hessian, np.zeros_like(beta), np.inf)
+        return Point(beta, loss, gradient, hessian, step, self.change(step, beta, loss, curvature))
+
+    def point_from(self, beta: Array, slopes: Slopes) -> Point:
+        assert slopes.hessian is not None
+        hessian = slopes.hessian.matrix()
+        return self.point(beta, slopes.loss, slopes.gradient, hessian, slopes.curvature)
+
+    def evaluate(self, ask: Callable[[Derivatives], Slopes], beta: Array) -> Point:
+        """Step with the observed Hessian, or the expected one where that is indefinite."""
+        slopes = ask(Derivatives(self.family, beta))
+        point = self.point_from(beta, slopes)
+        if (
+            np.isfinite(slopes.loss)
+            and not np.isfinite(point.loss)
+            and not self.family.is_canonical
+        ):
+            return self.point_from(beta, ask(Derivatives(self.family, beta, "expected")))
+        return point

@@ -1,0 +1,105 @@
+"""Requests that describe the rows before any fitting."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardfit.model.block import Block
+from shardfit.model.census import Census
+from shardfit.model.gram import Gram
+from shardfit.model.layout import Layout
+from shardfit.numerics import Array
+from shardfit.requests.base import Tally, payload_bytes
+
+
+@dataclass(frozen=True)
+class Survey(Tally[Census]):
+    label = "survey"
+
+    def empty(self, layout: Layout) -> Census:
+        return Census()
+
+    def add(self, reply: Census, block: Block) -> None:
+        assert block.census is not None, "a survey needs a counting reader"
+        reply += block.census
+
+    def reply_bytes(self, total: Census, centers: int) -> int:
+        own = payload_bytes((total.centers, total.center_labels))
+        return own + centers * payload_bytes((total.dropped, total.missing, total.levels))
+
+
+@dataclass
+class Extent:
+    """Each column's sum and range. A coded group's columns share those of its values."""
+
+    rows: int
+    sums: Array
+    low: Array
+    high: Array
+    offset: float = 0.0  # Its sum.
+
+    def __iadd__(self, other: "Extent") -> "Extent":
+        self.rows += other.rows
+        self.sums += other.sums
+        self.offset += other.offset
+        self.low, self.high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        return self
+
+    @property
+    def means(self) -> Array:
+        return self.sums / max(1, self.rows)
+
+    def reach(self, shift: Array | float = 0.0) -> Array:
+        """Each column's largest magnitude, once `shift` is subtracted."""
+        return np.maximum(self.high - shift, shift - self.low).clip(0)
+
+
+@dataclass(frozen=True)
+class Spread(Tally[Extent]):
+    label = "ranges"
+
+    def empty(self, layout: Layout) -> Extent:
+        width = layout.width
+        return Extent(0, np.zeros(width), np.full(width, np.inf), np.full(width, -np.inf))
+
+    def add(self, reply: Extent, block: Block) -> None:
+        if not len(block):
+            return
+        reply.rows += len(block)
+        reply.offset += float(np.sum(block.vectors.get("offset", 0.0)))
+        parts = [(block.layout.dense_columns, block.dense)]
+        for columns, _, values in block.coded():
+            parts.append((columns[columns >= 0], np.ones(1) if values is None else values))
+        for columns, numbers in parts:
+            reply.sums[columns] += numbers.mean(axis=-1) * len(block)
+            reply.low[columns] = np.minimum(reply.low[columns], numbers.min(axis=-1))
+            reply.high[columns] = np.maximum(reply.high[columns], numbers.max(axis=-1))
+
+
+@dataclass(frozen=True)
+class CrossProduct(Tally[Gram]):
+    """X' X without weights, which cannot change the rank and can only blur it."""
+
+    label = "cross-product"
+
+    def empty(self, layout: Layout) -> Gram:
+        return Gram(layout)
+
+    def add(self, reply: Gram, block: Block) -> None:
+        reply.add(block, None)
+
+
+@dataclass(frozen=True)
+class Projection(Tally[Array]):
+    """The cross-product of some combinations of the columns: small if they are few."""
+
+    combinations: Array
+    label = "aliasing check"
+
+    def empty(self, layout: Layout) -> Array:
+        return np.zeros((self.combinations.shape[1],) * 2)
+
+    def add(self, reply: Array, block: Block) -> None:
+        for chunk in block.chunks(len(reply)):
+            projected = chunk.times(self.combinations)
+            reply += projected.T @ projected

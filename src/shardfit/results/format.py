@@ -1,0 +1,122 @@
+"""The saved form of a fit: Parquet tables, and a description for the manifest."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardfit.inference.fitted import FittedModel
+from shardfit.model.basis import Basis
+from shardfit.model.design import Design
+from shardfit.model.families import family_from_json, family_to_json
+from shardfit.model.states import check_states
+from shardfit.numerics import Array
+from shardfit.results.plain_json import decode, encode
+
+if TYPE_CHECKING:
+    from shardfit.results.fit import Fit
+
+VERSION = 1
+_FRAMES = ("coefficients", "rounds", "centers")
+
+
+def to_files(fit: Fit) -> tuple[dict[str, bytes], dict[str, Any]]:
+    model, design = fit.model, fit.model.design
+    frames = {
+        **{name: getattr(fit, name) for name in _FRAMES},
+        "covariance": fit.covariance,  # Its rows are in the order of its columns.
+        "stats": pd.DataFrame([asdict(fit.stats)]),
+        **fit.tables,
+    }
+    tables = {name: pa.Table.from_pandas(f, preserve_index=False) for name, f in frames.items()}
+    tables["model"] = _arrays_table(
+        beta=model.beta,
+        covariance=model.covariance,
+        directions=np.array(model.directions),
+        shift=design.basis.shift,
+        mixing=np.empty(0) if design.basis.mixing is None else design.basis.mixing,
+    )
+    description = {
+        "formula": encode(design.formula),
+        "states": design.states,
+        "levels": {name: encode(levels) for name, levels in design.levels.items()},
+        "family": family_to_json(model.family),
+        "df": encode(model.df),
+        "weights": encode(model.weights),
+        "frequency": model.frequency,
+        "stats": encode(fit.stats),
+        "aliased": fit.aliased,
+        "separated": fit.separated,
+        "notes": fit.notes,
+        "cautions": fit.cautions,
+        "tables": list(fit.tables),
+    }
+    return {f"{name}.parquet": _parquet(table) for name, table in tables.items()}, description
+
+
+def from_files(files: Mapping[str, bytes], description: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a `Fit`."""
+
+    def table(name: str) -> pa.Table:
+        return pq.ParquetFile(pa.BufferReader(files[f"{name}.parquet"])).read()
+
+    def frame(name: str) -> pd.DataFrame:
+        return table(name).to_pandas(ignore_metadata=True)
+
+    fields: dict[str, Any] = {name: frame(name) for name in _FRAMES}
+    model = _model(_arrays(table("model")), description)
+    terms = pd.Index(model.design.layout.names)
+    if terms.tolist() != fields["coefficients"]["term"].tolist():
+        raise ValueError("the formula does not give the saved terms")
+    lists = ("aliased", "separated", "notes", "cautions")
+    return {
+        **fields,
+        **{name: [str(item) for item in description[name]] for name in lists},
+        "covariance": pd.DataFrame(frame("covariance").to_numpy(), index=terms, columns=terms),
+        "stats": decode(description["stats"]),
+        "tables": {name: frame(name) for name in description["tables"]},
+        "model": model,
+    }
+
+
+def _model(arrays: Mapping[str, Array], description: Mapping[str, Any]) -> FittedModel:
+    formula, states = decode(description["formula"]), description["states"]
+    check_states(formula, states)
+    design = Design(formula, states, {k: decode(v) for k, v in description["levels"].items()})
+    width, dense = design.layout.width, len(design.layout.dense_columns)
+    mixing = arrays["mixing"].reshape(dense, dense) if arrays["mixing"].size else None
+    return FittedModel(
+        design.in_basis(Basis(arrays["shift"].reshape(width), mixing)),
+        family_from_json(description["family"]),
+        arrays["beta"].reshape(width),
+        arrays["covariance"].reshape(width, width),
+        tuple(arrays["directions"].reshape(-1, width)),
+        float(decode(description["df"])),
+        decode(description["weights"]),
+        bool(description["frequency"]),
+    )
+
+
+def _arrays_table(**arrays: Array) -> pa.Table:
+    offsets = np.cumsum([0, *(array.size for array in arrays.values())])
+    numbers = np.concatenate([array.ravel() for array in arrays.values()])
+    return pa.table(
+        {"name": list(arrays), "values": pa.LargeListArray.from_arrays(offsets, numbers)}
+    )
+
+
+def _arrays(table: pa.Table) -> dict[str, Array]:
+    rows = zip(table["name"].to_pylist(), table["values"], strict=True)
+    return {name: values.values.to_numpy() for name, values in rows}
+
+
+def _parquet(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table.replace_schema_metadata(), sink, use_dictionary=False)
+    return bytes(sink.getvalue())

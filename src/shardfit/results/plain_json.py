@@ -1,0 +1,49 @@
+"""Frozen dataclasses as strict JSON, and back. Only the classes listed here can be made."""
+
+import math
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+from shardfit.model.columns import Kind
+from shardfit.model.expressions import Call, Column, Constant, Setting, Transform
+from shardfit.model.formula import Formula, Product, Variable
+from shardfit.results.stats import Stats
+
+# The keys are part of the saved format: a class may be renamed, but its key may not.
+_CLASSES: dict[str, type] = {
+    "call": Call,
+    "column": Column,
+    "constant": Constant,
+    "formula": Formula,
+    "product": Product,
+    "setting": Setting,
+    "stats": Stats,
+    "transform": Transform,
+    "variable": Variable,
+}
+_KEYS = {cls: key for key, cls in _CLASSES.items()}
+
+
+def encode(value: Any) -> Any:
+    if is_dataclass(value):
+        return {_KEYS[type(value)]: {f.name: encode(getattr(value, f.name)) for f in fields(value)}}
+    if isinstance(value, Kind):
+        return {"kind": value.value}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if isinstance(value, frozenset):
+        return {"set": sorted(value)}
+    if isinstance(value, tuple | list):
+        return [encode(item) for item in value]
+    return value
+
+
+def decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(decode, value))
+    if not isinstance(value, dict):
+        return value
+    ((key, content),) = value.items()
+    if key in _CLASSES:
+        return _CLASSES[key](**{name: decode(item) for name, item in content.items()})
+    return {"kind": Kind, "float": float, "set": frozenset}[key](content)

@@ -1,0 +1,25 @@
+"""The single numbers and words that describe a fit."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Stats:
+    nobs: int
+    dropped: int
+    df_residual: int
+    deviance: float
+    null_deviance: float
+    aic: float
+    dispersion: float
+    theta: float | None
+    converged: bool
+    distance: float  # From the exact fit, in standard errors.
+    engine: str
+    route: str
+    method: str
+    penalty: str | None
+    cov_type: str
+    cluster: str | None
+    weight: float  # The sum of the weights.
+    events: float | None  # For a binomial fit.

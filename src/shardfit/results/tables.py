@@ -1,0 +1,105 @@
+"""From an estimate to the tables of a fit."""
+
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+
+from shardfit.errors import listing
+from shardfit.estimators.problem import Estimate, Problem
+from shardfit.estimators.separation import remedies
+from shardfit.inference.conclusion import Conclusion, in_formula_terms
+from shardfit.inference.fitted import FittedModel
+from shardfit.inference.wald import wald_columns
+from shardfit.results.fit import Fit
+from shardfit.results.stats import Stats
+
+
+def assemble(problem: Problem, estimate: Estimate, conclusion: Conclusion) -> Fit:
+    inputs, names = problem.centers.inputs, problem.centers.layout.names
+    stats = _stats(problem, estimate, conclusion)
+    uses_t = estimate.family.estimates_dispersion and conclusion.cov_type == "model"
+    df = np.nan if conclusion.doubt else stats.df_residual if uses_t else np.inf
+    limits = estimate.separation.limits if estimate.separation else {}
+
+    values = problem.to_formula @ estimate.beta
+    values[~problem.space.free] = np.nan
+    values[list(limits)] = list(limits.values())
+    covariance = in_formula_terms(problem, conclusion.covariance)
+    covariance[~np.isfinite(values)] = covariance[:, ~np.isfinite(values)] = np.nan
+    errors = np.sqrt(covariance.diagonal().clip(0))
+    separated = [names[column] for column in limits]
+    cautions = [conclusion.doubt] if conclusion.doubt else []
+    if separated:
+        cautions.append(
+            f"Separation: {listing(separated)} predict{'s' * (len(separated) == 1)} some rows "
+            "perfectly, so there is no finite estimate; the other terms take their limiting "
+            f"values. Merge rare levels, or {remedies(problem)}."
+        )
+
+    model = FittedModel(
+        problem.centers.design,
+        estimate.family,
+        estimate.beta,
+        conclusion.covariance,
+        estimate.separation.directions if estimate.separation else (),
+        float(df),
+        inputs.weights,
+        inputs.frequency,
+    )
+    rounds = [{"round": i, **asdict(r)} for i, r in enumerate(problem.centers.ledger.rounds, 1)]
+    index = pd.Index(names)
+    return Fit(
+        coefficients=pd.DataFrame({"term": index, **wald_columns(values, errors, df)}),
+        covariance=pd.DataFrame(covariance, index=index, columns=index, copy=False),
+        stats=stats,
+        aliased=[name for name, free in zip(names, problem.space.free, strict=True) if not free],
+        separated=separated,
+        rounds=pd.DataFrame(rounds),
+        centers=_centers(problem, estimate),
+        tables={name: pd.DataFrame(columns) for name, columns in estimate.tables.items()},
+        notes=list(estimate.notes),
+        cautions=cautions,
+        model=model,
+    )
+
+
+def _stats(problem: Problem, estimate: Estimate, conclusion: Conclusion) -> Stats:
+    centers, settings = problem.centers, problem.settings
+    nobs = int(centers.roster.rows.sum())
+    cluster = centers.inputs.cluster
+    return Stats(
+        nobs=nobs,
+        dropped=int(centers.census.dropped),
+        df_residual=nobs - int(problem.space.free.sum()),
+        deviance=float(conclusion.deviance),
+        null_deviance=float(conclusion.null_deviance),
+        aic=float(conclusion.aic),
+        dispersion=float(conclusion.dispersion),
+        theta=estimate.family.parameters.get("theta"),
+        converged=conclusion.doubt is None,
+        distance=float(conclusion.distance),
+        engine=centers.engine.name,
+        route=centers.engine.route,
+        method=settings.method,
+        penalty=estimate.penalty,
+        cov_type=conclusion.cov_type,
+        cluster=cluster.name if cluster else None,
+        weight=float(centers.roster.weights.sum()),
+        events=float(centers.roster.events.sum()) if estimate.family.is_binomial else None,
+    )
+
+
+def _centers(problem: Problem, estimate: Estimate) -> pd.DataFrame:
+    roster = problem.centers.roster
+    columns = {"center": roster.labels, "rows": roster.rows.astype(np.int64)}
+    if estimate.family.is_binomial:
+        whole = np.allclose(roster.events, roster.events.round(), rtol=1e-12, atol=1e-9)
+        columns["events"] = roster.events.round().astype(np.int64) if whole else roster.events
+    columns.update(estimate.center_columns)
+    if estimate.local_fits is not None:
+        fits = problem.to_formula @ estimate.local_fits.T
+        fits[~problem.space.free] = np.nan
+        for name, values in zip(problem.centers.layout.names, fits, strict=True):
+            columns[f"{name} (term)" if name in columns else name] = values
+    return pd.DataFrame(columns)
