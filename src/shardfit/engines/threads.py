@@ -27,7 +27,7 @@ def _libraries() -> ThreadpoolController:
 
 def one_blas_thread() -> contextlib.AbstractContextManager[Any]:
     """BLAS threads would compete with tasks, and keep spinning after each small product."""
-    return _libraries().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+    return _libraries().limit(limits=1, user_api="blas")
 
 
 def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

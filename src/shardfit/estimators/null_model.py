@@ -43,7 +43,7 @@ class NullModel:
         parts: dict[str, Tally[Any]] = {"main": request, "null": self._request()}
         replies = self._centers.ask(Together(parts))
         self._step(replies["null"])
-        return replies["main"]  # type: ignore[no-any-return]
+        return replies["main"]
 
     def deviance(self) -> float:
         for _ in range(_MOST_STEPS):

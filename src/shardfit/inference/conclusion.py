@@ -90,7 +90,7 @@ def pooled_at(problem: Problem, estimate: Estimate) -> Pooled:
 
 
 def in_formula_terms(problem: Problem, covariance: Array) -> Array:
-    return (problem.to_formula @ (problem.to_formula @ covariance).T).T  # type: ignore[no-any-return]
+    return (problem.to_formula @ (problem.to_formula @ covariance).T).T
 
 
 def _doubt(

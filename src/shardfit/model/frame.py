@@ -42,7 +42,7 @@ class Frame:
     def gaps(self) -> tuple[dict[str, Array], dict[str, Array]]:
         """Masks of the missing and of the infinite rows, for the variables that have any."""
         missing = {name: c < 0 for name, c in self.codes.items() if c.min(initial=0) < 0}
-        infinite = {}
+        infinite: dict[str, Array] = {}
         with np.errstate(all="ignore"):
             # A dot product is the fastest sweep that any NaN or infinity spoils.
             suspects = [name for name, v in self.numbers.items() if not np.vdot(v, v) < np.inf]

@@ -109,7 +109,7 @@ class Reader:
     ) -> Census:
         """Take the census of the complete rows, and strike faulty ones from `usable`."""
         census = Census(missing={name: int(mask.sum()) for name, mask in missing.items()})
-        census.dropped = frame.rows - np.count_nonzero(usable)
+        census.dropped = frame.rows - int(np.count_nonzero(usable))
         if "frequency" in vectors:
             repeats = vectors["frequency"]
             census.dropped = np.nan_to_num(repeats[~usable], nan=1, posinf=1).clip(0).sum()
