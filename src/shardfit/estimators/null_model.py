@@ -59,7 +59,9 @@ class NullModel:
         loss, slope, curvature = reply.tolist()
         if self._best is not None and not is_no_worse(loss, self._best[1]):
             self.intercept = (self.intercept + self._best[0]) / 2
-        elif not (self._fitted and np.isfinite(loss) and curvature):
+        elif not self._fitted:
+            self._loss = loss
+        elif not (np.isfinite(loss) and curvature):
             self._loss = loss if np.isfinite(loss) else np.nan
         else:
             step = -slope / abs(curvature)

@@ -111,6 +111,8 @@ def _signs(constraints: Array, terms: Array) -> Array:
         affordable = _MOST_CONE_WORK // (constraints.size * constraints.shape[1])
         for term in np.flatnonzero(spanned & (signs == 0))[:affordable]:
             for sign in (-1.0, 1.0):
-                if nnls(constraints.T, sign * terms[term])[1] < _NEGLIGIBLE:
+                # The residual that nnls reports is not reliable for dependent constraints.
+                mix = nnls(constraints.T, sign * terms[term])[0]
+                if np.abs(mix @ constraints - sign * terms[term]).max() < _NEGLIGIBLE:
                     signs[term] = sign
     return signs

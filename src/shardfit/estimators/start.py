@@ -23,12 +23,18 @@ def null_coefficients(layout: Layout, level: float) -> Array:
 def candidates(
     ask: Callable[[FirstGuess], Any], layout: Layout, space: Space, level: float
 ) -> Iterator[Array]:
-    """The null model costs no pass. R's first step serves where that is invalid."""
-    yield null_coefficients(layout, level) * space.free
+    """The null model costs no pass. R's first step serves where that is invalid or absent."""
+    null = null_coefficients(layout, level) * space.free
+    # Without a constant the null model is zero, which only a unit-free link puts mid-range.
+    null_is_central = len(layout.constant_columns) or space.family.link.unit_scale
+    if null_is_central:
+        yield null
     equations = ask(FirstGuess(space.family))
     guess = newton_step(-equations.right, equations.gram.matrix(), space.free)
     if guess is not None:
         yield guess
+    if not null_is_central:
+        yield null
 
 
 def first_valid(objective: Objective, starts: Iterator[Array], space: Space) -> Point:

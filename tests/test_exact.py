@@ -1,0 +1,196 @@
+"""The exact fit against statsmodels, on both engines."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from samples import assert_matches_statsmodels, assert_same_fit, simulate, write_files
+
+import shardfit
+
+LINKS = sm.families.links
+MODELS = {
+    "logit": ("binary", {"family": "binomial"}, sm.families.Binomial()),
+    "probit": (
+        "binary",
+        {"family": "binomial", "link": "probit"},
+        sm.families.Binomial(LINKS.Probit()),
+    ),
+    "poisson": ("count", {"family": "poisson"}, sm.families.Poisson()),
+    "gaussian": ("real", {}, sm.families.Gaussian()),
+    "gamma": ("amount", {"family": "gamma", "link": "log"}, sm.families.Gamma(LINKS.Log())),
+}
+
+
+def reference(formula, data, family, **options):
+    return smf.glm(formula, data, family=family, **options).fit(tol=1e-13, tol_criterion="params")
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_weights_offsets_and_interactions(model, engine, tmp_path):
+    response, options, family = MODELS[model]
+    data = simulate().assign(shift=lambda d: np.log(d.exposure))
+    formula = f"{response} ~ g * x + h * z + g:h"
+    folder = write_files(data, tmp_path / "data", 3)
+    fit = shardfit.fit(folder, formula, weights="w", offset="shift", engine=engine, **options)
+    theirs = reference(formula, data, family, var_weights=data.w, offset=data["shift"])
+    assert_matches_statsmodels(fit, theirs)
+    null = reference(f"{response} ~ 1", data, family, var_weights=data.w, offset=data["shift"])
+    assert fit.stats.deviance == pytest.approx(theirs.deviance, rel=1e-9)
+    assert fit.stats.null_deviance == pytest.approx(null.deviance, rel=1e-9)
+    assert fit.centers["rows"].tolist() == [666, 667, 667]
+
+
+@pytest.fixture(scope="module")
+def large():
+    """More rows than the pilot takes, with a level too rare for it to see."""
+    data = simulate(600_000, seed=1)
+    data.loc[data.index[-40:], "g"] = "rare"
+    data.loc[data.index[::1000], "x"] = np.nan
+    formula = "binary ~ x + z + g"
+    return data, formula, reference(formula, data, sm.families.Binomial())
+
+
+@pytest.mark.parametrize("order", [None, "binary", "g", "x"])
+def test_a_misleading_pilot_changes_nothing(large, order, tmp_path):
+    data, formula, theirs = large
+    data = data.sort_values(order) if order else data
+    folder = write_files(data, tmp_path / "data", 1, row_group_size=len(data))
+    fit = shardfit.fit(folder, formula, family="binomial")
+    assert_matches_statsmodels(fit, theirs)
+    assert fit.stats.dropped == 600
+    assert fit.stats.aic == pytest.approx(theirs.aic, rel=1e-10)
+
+
+def test_large_data_takes_few_passes_with_or_without_a_cache(large):
+    data = large[0]
+    fit = shardfit.fit(data, "binary ~ x + z", family="binomial")
+    assert len(fit.rounds) <= 5
+    for size in (0, 10_000_000):
+        control = shardfit.Control(cache_bytes=size)
+        assert_same_fit(
+            fit, shardfit.fit(data, "binary ~ x + z", family="binomial", control=control)
+        )
+
+
+def test_every_kind_of_frame_gives_the_same_fit():
+    polars = pytest.importorskip("polars")
+    data = simulate()
+    table = pa.Table.from_pandas(data)
+    fits = [
+        shardfit.fit(frame, "count ~ x + g", family="poisson")
+        for frame in (data, table, polars.from_arrow(table), polars.from_arrow(table).lazy())
+    ]
+    for fit in fits[1:]:
+        assert_same_fit(fit, fits[0])
+
+
+@pytest.mark.parametrize("clusters", ["few", "many", "text"])
+def test_cluster_errors(clusters, engine, tmp_path, monkeypatch):
+    rows = 120_000 if clusters == "many" else 2000
+    data = simulate(rows, levels=40 if clusters == "many" else 6)
+    if clusters == "many":  # Too many to send to the driver, and each spans files.
+        data["site"] = np.arange(rows) % (rows // 2)
+    codes = data.site.to_numpy()
+    if clusters == "text":
+        data["site"] = "site " + data.site.astype(str)
+    options = {"family": "poisson", "cov_type": "cluster", "cluster": "site", "engine": engine}
+    fit = shardfit.fit(write_files(data, tmp_path / "data", 4), "count ~ x + g", **options)
+    theirs = smf.glm("count ~ x + g", data, family=sm.families.Poisson()).fit(
+        tol=1e-12, cov_type="cluster", cov_kwds={"groups": codes, "use_correction": False}
+    )
+    count = len(set(codes))
+    errors = fit.coefficients.set_index("term")["std_error"][theirs.bse.index]
+    np.testing.assert_allclose(errors, theirs.bse * np.sqrt(count / (count - 1)), rtol=1e-6)
+    assert fit.rounds["request"].str.contains("regroup").any() == (clusters == "many")
+
+
+def test_cbind_equals_one_row_for_each_trial():
+    data = simulate()
+    counts = data.groupby(["g", "h"]).binary.agg(yes="sum", total="size").reset_index()
+    grouped = shardfit.fit(counts, "cbind(yes, total - yes) ~ g + h", family="binomial")
+    assert_matches_statsmodels(grouped, reference("binary ~ g + h", data, sm.families.Binomial()))
+    assert grouped.stats.nobs == len(counts)
+
+
+def test_transforms_learn_from_all_files(engine, tmp_path):
+    import formulaic
+
+    data = simulate().sort_values("z")
+    formula = "real ~ bs(z, df=5) + poly(x, 2) + scale(exposure):h"
+    fit = shardfit.fit(write_files(data, tmp_path / "data", 5), formula, engine=engine)
+    y, design = formulaic.model_matrix(formula, data)
+    assert_matches_statsmodels(fit, sm.OLS(y, design).fit())
+
+
+def test_dot_leaves_out_named_columns_and_reference_can_be_chosen():
+    data = simulate()[["real", "x", "h", "w", "site"]]
+    fit = shardfit.fit(data, "real ~ .", weights="w", centers="site")
+    assert fit.coefficients["term"].tolist() == ["Intercept", "x", "h[T.b]", "h[T.c]"]
+    assert fit.centers["rows"].tolist() == data.groupby("site").size().tolist()
+    formula = "real ~ x + C(h, Treatment('b'))"
+    chosen = shardfit.fit(data, formula)
+    assert_matches_statsmodels(chosen, smf.ols(formula, data).fit())
+    assert "= b" in chosen.summary()
+
+
+def test_a_categorical_sets_the_reference_level():
+    data = simulate()
+    data["h"] = pd.Categorical(data.h, ["unused", "c", "a", "b"])
+    assert shardfit.fit(data, "real ~ h").coefficients["term"][1:].tolist() == ["h[T.a]", "h[T.b]"]
+
+
+@pytest.mark.parametrize(
+    "formula", ["g * x", "h * x", "x * z", "0 + g + x", "g / x", "g * h + g:h:x"]
+)
+def test_a_large_shift_loses_no_column(formula):
+    data = simulate()
+    plain = shardfit.fit(data, f"binary ~ {formula}", family="binomial")
+    moved = shardfit.fit(data.assign(x=data.x + 1e6), f"binary ~ {formula}", family="binomial")
+    slopes = plain.coefficients["term"].str.contains("x")
+    assert moved.aliased == []
+    np.testing.assert_allclose(
+        moved.coefficients[slopes][["estimate", "std_error"]],
+        plain.coefficients[slopes][["estimate", "std_error"]],
+        rtol=1e-6,
+    )
+
+
+def test_aliased_columns_are_the_later_ones():
+    data = simulate().assign(
+        total=lambda d: d.x + 0.1 * d.z, constant=0.1, copy=lambda d: d.g.str.upper()
+    )
+    fit = shardfit.fit(data, "real ~ x + total + z + constant + g + copy + copy:exposure")
+    assert fit.aliased == ["z", "constant", *(f"copy[T.G00{k}]" for k in range(1, 6))]
+    assert fit.coefficients.set_index("term").loc[fit.aliased].isna().all().all()
+    theirs = smf.ols("real ~ x + total + g + copy:exposure", data).fit()
+    ours = fit.coefficients.set_index("term").loc[theirs.params.index]
+    np.testing.assert_allclose(ours["estimate"], theirs.params, rtol=1e-7)
+    np.testing.assert_allclose(ours["std_error"], theirs.bse, rtol=1e-7)
+
+
+def test_starting_values_and_step_halving():
+    data = simulate()
+    plain = shardfit.fit(data, "count ~ x + h", family="poisson")
+    for start in ([-8, 3, 0, 0], {"x": -5.0}):
+        control = shardfit.Control(start=start)
+        assert_same_fit(
+            plain, shardfit.fit(data, "count ~ x + h", family="poisson", control=control)
+        )
+
+
+def test_no_convergence_is_an_error():
+    control = shardfit.Control(start=[5, 5], max_rounds=1)
+    with pytest.raises(shardfit.ConvergenceError, match="max_rounds"):
+        shardfit.fit(simulate(), "count ~ x", family="poisson", control=control)
+
+
+def test_flights(flights_path):
+    data = pd.read_parquet(flights_path)
+    fit = shardfit.fit(flights_path, "late ~ origin + hour + log(distance)", family="binomial")
+    data["late"] = data["late"].astype(float)
+    theirs = reference("late ~ origin + hour + np.log(distance)", data, sm.families.Binomial())
+    np.testing.assert_allclose(fit.coefficients["estimate"], theirs.params, rtol=1e-8)
+    np.testing.assert_allclose(fit.coefficients["std_error"], theirs.bse, rtol=1e-7)
