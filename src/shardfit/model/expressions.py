@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from shardfit.errors import DataError
 from shardfit.model import operations
-from shardfit.model.columns import Level, as_numbers, is_text
+from shardfit.model.columns import Kind, Level, as_numbers, is_text
 from shardfit.model.transforms import Cut, Rule, rule_for
 from shardfit.numerics import Array
 
@@ -24,6 +24,7 @@ States = dict[str, Any]  # JSON: what each transform learnt from the data, by it
 @dataclass(frozen=True)
 class Column:
     name: str
+    kind: Kind | None = field(default=None, compare=False)  # To check new data against.
 
 
 @dataclass(frozen=True)

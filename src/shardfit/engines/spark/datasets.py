@@ -134,10 +134,7 @@ class SourceDataset:
     def _through_spark(self, opener: _Opener) -> Feed:
         assert isinstance(self.source, ParquetSource)
         with plain_errors():
-            reader = self.spark.read
-            if self.source.root not in self.source.files:
-                reader = reader.option("basePath", self.source.root)
-            frame = reader.parquet(*self.source.files)
+            frame = parquet_frame(self.spark, self.source)
             return opener.through_spark(frame, sorted(frame.inputFiles(), key=file_key))
 
 
@@ -162,6 +159,13 @@ class FrameDataset:
         if source is None:
             return opener.engine(through_spark, None)
         return opener.engine(lambda: opener.direct(source), through_spark)
+
+
+def parquet_frame(spark: SparkSession, source: ParquetSource) -> DataFrame:
+    reader = spark.read
+    if source.root not in source.files:
+        reader = reader.option("basePath", source.root)
+    return reader.parquet(*source.files)
 
 
 def _chunks_of_parts(parts: Callable[[Batches], Iterator[Any]], rows: Batches) -> Iterator[Chunk]:

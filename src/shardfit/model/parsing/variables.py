@@ -40,9 +40,9 @@ def column_variable(name: str, field: pa.Field, *, role: str) -> Variable:
         raise DataError(f"Cannot use the {role} column. {error}") from None
     declared = (field.metadata or {}).get(b"levels")
     if declared is None:
-        return Variable(name, Column(name), kind, is_factor=kind is Kind.TEXT)
+        return Variable(name, Column(name, kind), kind, is_factor=kind is Kind.TEXT)
     order = tuple(dict.fromkeys(as_levels(json.loads(declared), kind, name)))
-    return Variable(name, Column(name), kind, is_factor=True, level_order=order)
+    return Variable(name, Column(name, kind), kind, is_factor=True, level_order=order)
 
 
 class VariableReader:

@@ -1,0 +1,120 @@
+"""Adding computed columns to rows, in whatever form the rows came."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from shardfit.engines.base import Dataset
+from shardfit.engines.local import LocalDataset
+from shardfit.engines.parts import batch_rows
+from shardfit.engines.sources.base import Piece, Source
+from shardfit.engines.sources.memory import MemorySource
+from shardfit.engines.threads import in_threads, until_stopped
+from shardfit.errors import DataError
+from shardfit.model.reader import columns_of_batch
+from shardfit.numerics import Array
+
+
+class RowMap(Protocol):
+    """Plain data that computes new columns of floats from some old ones, row by row."""
+
+    @property
+    def columns(self) -> Sequence[str]: ...
+
+    @property
+    def outputs(self) -> Sequence[str]: ...
+
+    def __call__(self, columns: Mapping[str, pa.Array], rows: int) -> Array:
+        """One row of the array for each output, with NaN for null."""
+
+
+def map_rows(data: Any, dataset: Dataset, function: RowMap) -> Any:
+    """`data`, opened as `dataset`, with the outputs added. Files become a DataFrame."""
+    refuse_to_shadow(dataset.names, function)
+    if not isinstance(dataset, LocalDataset):
+        from shardfit.engines.spark.mapping import map_frame, spark_frame
+
+        return map_frame(spark_frame(dataset), function)
+    source = dataset.source
+    if isinstance(data, str | os.PathLike):
+        schema = extended_schema(source, function)
+        pieces = source.pieces(source.names)
+        read = in_threads(lambda piece: list(extended(piece, schema, function)), pieces)
+        return pa.Table.from_batches([b for batches in read for b in batches], schema).to_pandas()
+    if hasattr(data, "lazy") and hasattr(data, "collect"):
+        floats = dict.fromkeys(function.outputs, sys.modules["polars"].Float64)
+        return data.map_batches(
+            lambda frame: _with_outputs(frame, MemorySource(frame), function),
+            schema={**data.clear().collect().schema, **floats},
+            predicate_pushdown=False,
+            projection_pushdown=False,
+            streamable=True,
+        )
+    return _with_outputs(data, source, function)
+
+
+def refuse_to_shadow(names: Iterable[str], function: RowMap) -> None:
+    # Spark, which may read the result later, does not tell names apart by case.
+    outputs = {name.lower() for name in function.outputs}
+    for name in names:
+        if name.lower() in outputs:
+            raise DataError(
+                f"The data already has a column `{name}`. Drop it, or give the new one another "
+                "name with `column` (`--column`)."
+            )
+
+
+def plain_schema(source: Source) -> pa.Schema:
+    types = (source.field(name).type for name in source.names)
+    plain = (each.value_type if pa.types.is_dictionary(each) else each for each in types)
+    return pa.schema(zip(source.names, plain, strict=True))
+
+
+def extended_schema(source: Source, function: RowMap) -> pa.Schema:
+    return pa.schema([*plain_schema(source), *((name, pa.float64()) for name in function.outputs)])
+
+
+def extended(piece: Piece, schema: pa.Schema, function: RowMap) -> Iterator[pa.RecordBatch]:
+    """The batches of a piece that reads every column, with the outputs added."""
+    for batch in until_stopped(piece.batches(batch_rows(len(schema)))):
+        outputs = function(columns_of_batch(batch), batch.num_rows)
+        yield conformed([*batch.columns, *map(_nullable, outputs)], schema)
+
+
+def conformed(arrays: Sequence[pa.Array], schema: pa.Schema) -> pa.RecordBatch:
+    """Readers encode text and keep each file's widths, but one result needs one schema."""
+    pairs = zip(arrays, schema.types, strict=True)
+    cast = [values if values.type == kind else values.cast(kind) for values, kind in pairs]
+    return pa.RecordBatch.from_arrays(cast, schema=schema)
+
+
+def _nullable(values: Array) -> pa.Array:
+    return pa.array(values, from_pandas=True)
+
+
+def _with_outputs(frame: Any, source: Source, function: RowMap) -> Any:
+    def compute(piece: Piece) -> list[Array]:
+        batches = until_stopped(piece.batches(batch_rows(len(function.columns))))
+        return [function(columns_of_batch(batch), batch.num_rows) for batch in batches]
+
+    if function.columns:
+        parts = [p for some in in_threads(compute, source.pieces(function.columns)) for p in some]
+    else:
+        parts = [function({}, len(frame))]
+    values = np.concatenate(parts, axis=1) if parts else np.empty((len(function.outputs), 0))
+    outputs = dict(zip(function.outputs, values, strict=True))
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        fields = [*frame.schema, *(pa.field(name, pa.float64()) for name in outputs)]
+        schema = pa.schema(fields, frame.schema.metadata)
+        return type(frame).from_arrays([*frame.columns, *map(_nullable, values)], schema=schema)
+    if hasattr(frame, "with_columns"):
+        series = sys.modules["polars"].Series
+        return frame.with_columns([series(n, v, nan_to_null=True) for n, v in outputs.items()])
+    result = frame.copy(deep=False)
+    for name, column in outputs.items():
+        result[name] = column
+    return result

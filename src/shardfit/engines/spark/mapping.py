@@ -1,0 +1,103 @@
+"""Adding computed columns to a DataFrame lazily. Only the columns in use leave the JVM."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as sql
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from shardfit.engines.base import Dataset, Plan
+from shardfit.engines.mapping import RowMap, conformed, plain_schema
+from shardfit.engines.sources.parquet import ParquetSource
+from shardfit.engines.spark.crossing import by_position, field_of
+from shardfit.engines.spark.datasets import FrameDataset, SourceDataset, parquet_frame
+from shardfit.engines.spark.feeds import FileFeed
+from shardfit.engines.spark.jobs import Batches, plain_errors
+from shardfit.engines.spark.session import parallelism
+from shardfit.engines.spark.shipping import shipped
+from shardfit.model.columns import is_text
+
+
+def spark_frame(dataset: Dataset) -> DataFrame:
+    """All of a dataset's columns. CSV is read by shardfit's reader, as it is for a fit."""
+    if isinstance(dataset, FrameDataset):
+        return dataset.frame
+    assert isinstance(dataset, SourceDataset)
+    spark, source = dataset.spark, dataset.source
+    if isinstance(source, ParquetSource):
+        with plain_errors():
+            return parquet_frame(spark, source)
+    schema = pa.schema((f"c{i}", _for_spark(t)) for i, t in enumerate(plain_schema(source).types))
+    pieces = source.pieces(source.names)
+    tasks = FileFeed(spark, parallelism(spark), pieces, len(schema), str, "direct").tasks(Plan())
+    read = shipped(functools.partial(_read, tasks.parts, schema))
+    rows = tasks.frame.mapInArrow(read, from_arrow_schema(schema, prefer_timestamp_ntz=True))
+    return rows.toDF(*source.names)
+
+
+def _for_spark(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", kind.tz and "UTC")
+    return pa.string() if is_text(kind) else kind
+
+
+def _read(parts: Callable[[Batches], Iterator[Any]], schema: pa.Schema, rows: Batches) -> Batches:
+    return (conformed(b.columns, schema) for part in parts(rows) for b, _, _ in part.batches())
+
+
+def map_frame(frame: DataFrame, function: RowMap) -> DataFrame:
+    import pandas as pd
+
+    names = frame.columns
+    fields = [field_of(frame, name) for name in function.columns]
+    sent = ["0 AS filler"]  # A struct cannot be empty.
+    for at, field in enumerate(fields):
+        sent += _exactly(f"c{names.index(field.name)}", field.type, at)
+    run = shipped(functools.partial(_compute, function, fields))
+
+    # Spark reads the kind of function from these annotations.
+    def predict(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+        return run(frames)
+
+    outputs = [f"output{at}" for at in range(len(function.outputs))]
+    udf = sql.pandas_udf(predict, ", ".join(f"{name} double" for name in outputs))  # type: ignore[call-overload]
+    return (
+        by_position(frame)
+        .withColumn("outputs", udf(sql.struct(*map(sql.expr, sent))))
+        .select(*(f"c{at}" for at in range(len(names))), *(f"outputs.{name}" for name in outputs))
+        .toDF(*names, *function.outputs)
+    )
+
+
+def _exactly(column: str, kind: pa.DataType, at: int) -> list[str]:
+    """A column in a form that pandas leaves alone: it would round longs and move timestamps."""
+    if is_text(kind):
+        return [f"{column} AS value{at}"]
+    if pa.types.is_timestamp(kind) and kind.tz:
+        column = f"unix_micros({column})"
+    elif pa.types.is_timestamp(kind):  # Spark's own differences go through the session's zone.
+        days, seconds = f"unix_date(date({column}))", f"extract(SECOND FROM {column})"
+        minutes = f"{days} * 1440L + hour({column}) * 60 + minute({column})"
+        column = f"({minutes}) * 60000000L + bigint({seconds} * 1000000)"
+    elif kind != pa.int64():
+        number = f"unix_date({column})" if pa.types.is_date(kind) else column
+        return [f"CAST({number} AS DOUBLE) AS value{at}"]
+    return [f"coalesce({column}, 0L) AS value{at}", f"{column} IS NULL AS null{at}"]
+
+
+def _compute(function: RowMap, fields: list[pa.Field], frames: Iterator[Any]) -> Iterator[Any]:
+    for frame in frames:
+        columns = {field.name: _restored(frame, field.type, at) for at, field in enumerate(fields)}
+        outputs = function(columns, len(frame))
+        yield type(frame)({f"output{at}": values for at, values in enumerate(outputs)})
+
+
+def _restored(frame: Any, kind: pa.DataType, at: int) -> pa.Array:
+    values = frame[f"value{at}"]
+    if f"null{at}" in frame:
+        return pa.array(values.to_numpy(), mask=frame[f"null{at}"].to_numpy()).cast(kind)
+    array = pa.array(values, pa.large_string() if is_text(kind) else pa.float64(), from_pandas=True)
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array

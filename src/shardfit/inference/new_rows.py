@@ -1,0 +1,84 @@
+"""Reading rows under a model that is already fitted, and so knows its columns and levels."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardfit.choices import ENGINES
+from shardfit.engines.base import Dataset
+from shardfit.engines.choice import open_dataset
+from shardfit.engines.sources.csv_options import CsvOptions
+from shardfit.errors import DataError, OptionError, listing, suggestion
+from shardfit.model.columns import Kind, kind_of
+from shardfit.model.design import Design
+from shardfit.model.expressions import Column, nodes_of
+from shardfit.model.formula import Variable
+from shardfit.model.frame import Frame
+from shardfit.numerics import Array
+
+Columns = Mapping[str, pa.Array]
+
+_SORTS = {Kind.TEXT: "text", Kind.DATE: "dates", Kind.TIMESTAMP: "timestamps"}
+
+
+def explanatory(design: Design) -> tuple[Variable, ...]:
+    return (*design.formula.predictors, *design.formula.offsets)
+
+
+def column_kinds(variables: Sequence[Variable]) -> dict[str, Kind | None]:
+    """The columns that the variables read, and what each held at fitting."""
+    nodes = (node for variable in variables for node in nodes_of(variable.expression))
+    return {node.name: node.kind for node in nodes if isinstance(node, Column)}
+
+
+def open_checked(
+    rows: Any, variables: Sequence[Variable], engine: str | None, csv: CsvOptions | None
+) -> Dataset:
+    """Open the data, if it has the variables' columns with the kinds they had at fitting."""
+    if engine not in (None, *ENGINES):
+        raise OptionError(f"There is no engine {engine!r}. Choose from {listing(ENGINES)}.")
+    data = open_dataset(rows, engine, csv)
+    names = set(data.names)
+    for name, kind in column_kinds(variables).items():
+        if name not in names:
+            raise DataError(
+                f"The data has no column `{name}`, which the model needs. "
+                f"{suggestion(name, data.names)}"
+            )
+        field = data.field(name)
+        if kind is None or pa.types.is_null(field.type):
+            continue
+        then, now = (_SORTS.get(each, "numbers") for each in (kind, kind_of(field)))
+        if then != now:
+            hint = " (for a CSV file, name it in the option `text`)" * (kind is Kind.TEXT)
+            raise DataError(
+                f"`{name}` held {then} when the model was fitted, but holds {now} here. "
+                f"Convert it to {then}{hint}."
+            )
+    return data
+
+
+def usable_rows(design: Design, frame: Frame, unseen_remedy: str | None) -> Array:
+    """Mark the complete rows. An unseen level is an error, or missing if there is no remedy."""
+    missing, infinite = frame.gaps()
+    usable = np.ones(frame.rows, bool)
+    for mask in missing.values():
+        usable &= ~mask
+    for name in frame.codes:
+        unseen = usable & (frame.recoded(name, design.codes[name], -1) < 0)
+        if unseen_remedy and unseen.any():
+            levels = sorted(frame.levels_present(name, unseen))
+            raise DataError(
+                f"`{name}` has the level{'s' * (len(levels) > 1)} {listing(levels)}, which the "
+                f"model was not fitted with. {unseen_remedy}"
+            )
+        usable &= ~unseen
+    for name, mask in infinite.items():
+        if (mask & usable).any():
+            raise DataError(
+                f"`{name}` is infinite in some rows, as a log of 0 or a division by 0 would be. "
+                "Filter those rows, or set the value to null."
+            )
+    return usable

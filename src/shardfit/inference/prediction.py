@@ -1,0 +1,111 @@
+"""Predictions and their confidence intervals, for a batch of rows."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shardfit.engines.parts import batch_rows
+from shardfit.errors import OptionError
+from shardfit.inference.fitted import FittedModel
+from shardfit.inference.new_rows import Columns, explanatory, usable_rows
+from shardfit.inference.wald import critical_value
+from shardfit.model.block import Block
+from shardfit.model.formula import columns_used
+from shardfit.model.frame import Frame
+from shardfit.model.links import quiet
+from shardfit.numerics import Array
+
+_UNSEEN_REMEDY = (
+    'Recode or filter those rows, or give them a null with unseen="null" (`--unseen null`).'
+)
+
+
+def limiting_eta(model: FittedModel, block: Block) -> Array:
+    """The linear predictor, infinite in the rows that separation predicts perfectly."""
+    eta = block.eta(model.beta)
+    if not model.directions:
+        return eta
+    signs = block.limit_signs(model.directions)
+    return np.where(signs == 0, eta, np.copysign(np.inf, signs))
+
+
+def withheld_because(model: FittedModel) -> str | None:
+    """Why the model gives no tests or intervals, if it does not."""
+    if np.isnan(model.covariance.diagonal()).all():
+        return "it has no standard errors, being penalised or without spare rows"
+    if np.isnan(model.df):
+        return 'it is too far from the exact fit (use method="exact")'
+    return None
+
+
+def require_inference(model: FittedModel, what: str) -> None:
+    if cause := withheld_because(model):
+        raise OptionError(f"This fit gives no {what}: {cause}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """A `RowMap` from predictors to the prediction and, with `critical`, its interval."""
+
+    model: FittedModel
+    outputs: tuple[str, ...]
+    on_link_scale: bool
+    critical: float | None
+    nulls_unseen: bool
+
+    @classmethod
+    def of(
+        cls, model: FittedModel, type: str, interval: bool, level: float, unseen: str, column: str
+    ) -> "Predictor":
+        for name, value, allowed in (
+            ("type", type, ("response", "link")),
+            ("unseen", unseen, ("error", "null")),
+            ("interval", interval, (True, False)),
+        ):
+            if value not in allowed:
+                raise OptionError(
+                    f"`{name}` must be {allowed[0]!r} or {allowed[1]!r}, not {value!r}."
+                )
+        if not (isinstance(column, str) and column):
+            raise OptionError(f"`column` must be a name for the new column, not {column!r}.")
+        critical = critical_value(level, model.df)
+        if not interval:  # The covariance can be large, and would travel to every task.
+            bare = replace(model, covariance=np.empty((0, 0)))
+            return cls(bare, (column,), type == "link", None, unseen == "null")
+        require_inference(model, "intervals")
+        outputs = (column, f"{column}_low", f"{column}_high")
+        return cls(model, outputs, type == "link", critical, unseen == "null")
+
+    @property
+    def columns(self) -> list[str]:
+        return columns_used(explanatory(self.model.design))
+
+    def __call__(self, columns: Columns, rows: int) -> Array:
+        design = self.model.design
+        results = np.full((len(self.outputs), rows), np.nan)
+        step = batch_rows(len(design.layout.dense_columns))
+        for start in range(0, rows, step):
+            count = min(step, rows - start)
+            some = {name: values.slice(start, count) for name, values in columns.items()}
+            frame = Frame.read(explanatory(design), some, count, design.states)
+            usable = usable_rows(design, frame, None if self.nulls_unseen else _UNSEEN_REMEDY)
+            kept = np.flatnonzero(usable)
+            block = design.block(frame if usable.all() else frame.take(kept))
+            results[:, start + kept] = self._predict(block)
+        return results
+
+    @quiet
+    def _predict(self, block: Block) -> list[Array]:
+        link, eta = self.model.family.link, limiting_eta(self.model, block)
+        if self.critical is None:
+            return [eta if self.on_link_scale else link.mean(eta)]
+        margin = self.critical * np.sqrt(block.quadratic(self.model.covariance).clip(0))
+        margin[np.isinf(eta)] = np.nan
+        low, high = eta - margin, eta + margin
+        if self.on_link_scale:
+            return [eta, low, high]
+        if not link.unit_scale and link.name != "identity":
+            # A power of eta is monotone only on one side of zero.
+            low[(eta > 0) & (low < 0)], high[(eta < 0) & (high > 0)] = 0.0, -0.0
+        ends = link.mean(low), link.mean(high)
+        return [link.mean(eta), np.minimum(*ends), np.maximum(*ends)]
