@@ -3,3 +3,4 @@
 MAX_COEFFICIENTS = 10_000
 MAX_CENTERS = 100_000
 MAX_SINGLE_ROW_LEVELS = 500  # A larger factor with a level for every row is an ID.
+MAX_REPETITIONS = 100_000  # Of a study; every run's rows are gathered on the driver.

@@ -8,7 +8,7 @@ import numpy as np
 from shardfit.errors import ConvergenceError
 from shardfit.model.layout import Layout
 from shardfit.numerics import Array
-from shardfit.numerics.newton import Objective, Point, newton_step
+from shardfit.numerics.newton import Objective, Point
 from shardfit.requests.derivatives import FirstGuess
 from shardfit.requests.objective import Space
 
@@ -29,8 +29,7 @@ def candidates(
     null_is_central = len(layout.constant_columns) or space.family.link.unit_scale
     if null_is_central:
         yield null
-    equations = ask(FirstGuess(space.family))
-    guess = newton_step(-equations.right, equations.gram.matrix(), space.free)
+    guess = space.first_guess(ask)
     if guess is not None:
         yield guess
     if not null_is_central:

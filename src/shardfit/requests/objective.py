@@ -8,7 +8,7 @@ import numpy as np
 from shardfit.model.families import Family
 from shardfit.numerics import Array
 from shardfit.numerics.newton import Point, newton_step
-from shardfit.requests.derivatives import Derivatives, Slopes
+from shardfit.requests.derivatives import Derivatives, FirstGuess, NormalEquations, Slopes
 
 _RESOLUTION = 1e-5
 
@@ -46,6 +46,11 @@ class Space:
         assert slopes.hessian is not None
         hessian = slopes.hessian.matrix()
         return self.point(beta, slopes.loss, slopes.gradient, hessian, slopes.curvature)
+
+    def first_guess(self, ask: Callable[[FirstGuess], NormalEquations]) -> Array | None:
+        """The coefficients after the first step of R's `glm`, which needs none to start from."""
+        equations = ask(FirstGuess(self.family))
+        return newton_step(-equations.right, equations.gram.matrix(), self.free)
 
     def evaluate(self, ask: Callable[[Derivatives], Slopes], beta: Array) -> Point:
         """Step with the observed Hessian, or the expected one where that is indefinite."""

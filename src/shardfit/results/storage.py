@@ -32,7 +32,7 @@ _DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeErr
 
 
 @contextlib.contextmanager
-def _writing(store: Store) -> Iterator[None]:
+def writing(store: Store) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -45,7 +45,7 @@ def _writing(store: Store) -> Iterator[None]:
 def check_destination(folder: str | os.PathLike[str], overwrite: bool) -> None:
     """Fail now, not after the fit, if the model could not be saved there."""
     store = open_store(folder)
-    with _writing(store):
+    with writing(store):
         _refuse_to_replace(store, overwrite)
         store.write("_probe", b"")
         store.delete("_probe")
@@ -86,7 +86,7 @@ def save(
         }
         store.write(MANIFEST, json.dumps(manifest, indent=1, allow_nan=False).encode())
 
-    with _writing(store):
+    with writing(store):
         _refuse_to_replace(store, overwrite)
         store.write(_UNFINISHED, b"")
         if store.exists(MANIFEST):

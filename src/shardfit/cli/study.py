@@ -1,0 +1,28 @@
+"""`shardfit study`."""
+
+import warnings
+from typing import Any
+
+from shardfit.cli.reading import add_engine_flags, spark_if_asked
+from shardfit.studies import STUDIES
+
+
+def register(commands: Any) -> None:
+    about = "reproduce a paper's simulations, as tables and plots"
+    parser = commands.add_parser("study", help=about, description=about.capitalize() + ".")
+    parser.set_defaults(command=_run)
+    parser.add_argument("name", metavar="NAME", help=", ".join(STUDIES))
+    parser.add_argument("--out", metavar="DIR", help="where to write the tables and plots")
+    parser.add_argument("--overwrite", action="store_true", help="replace this study's files there")
+    parser.add_argument("--full", action="store_true", help="the paper's whole grid: for a cluster")
+    parser.add_argument("--repetitions", type=int, help="for each cell of the grid")
+    parser.add_argument("--seed", type=int)
+    add_engine_flags(parser)
+
+
+def _run(options: dict[str, Any]) -> None:
+    from shardfit.studies.runner import run_study
+
+    with spark_if_asked(options), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="pyspark")
+        print(run_study(**options))
