@@ -31,8 +31,9 @@ def test_flags_give_the_fit_that_the_api_gives(data, capsys):
 
 
 def test_flags_win_over_the_job_file(tmp_path):
-    job = 'data = "data.parquet"\nformula = "count ~ x"\ncov_type = "HC0"\nout = "model"\nprogress = false'
-    (tmp_path / "job.toml").write_text(job)
+    job = {"data": "data.parquet", "formula": "count ~ x", "cov_type": "HC0", "out": "model"}
+    lines = [f'{key} = "{value}"' for key, value in job.items()]
+    (tmp_path / "job.toml").write_text("\n".join([*lines, "progress = false"]))
     assert main(["fit", "--conf", "job.toml", "--cov-type", "HC1"]) == 0
     assert shardfit.load("model").stats.cov_type == "HC1"
 

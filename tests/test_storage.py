@@ -54,9 +54,10 @@ def interrupted_after(writes, monkeypatch):
             raise KeyboardInterrupt
         write(store, name, content)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch:
         patch.setattr(ArrowStore, "write", failing)
-        yield
+        with pytest.raises(KeyboardInterrupt):
+            yield
 
 
 @pytest.mark.parametrize("writes", range(8))

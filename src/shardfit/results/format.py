@@ -13,11 +13,14 @@ import pyarrow.parquet as pq
 
 from shardfit.inference.fitted import FittedModel
 from shardfit.model.basis import Basis
+from shardfit.model.columns import Level
 from shardfit.model.design import Design
 from shardfit.model.families import family_from_json, family_to_json
+from shardfit.model.formula import Formula, Variable
 from shardfit.model.states import check_states
 from shardfit.numerics import Array
 from shardfit.results.plain_json import decode, encode
+from shardfit.results.stats import Stats
 
 if TYPE_CHECKING:
     from shardfit.results.fit import Fit
@@ -79,16 +82,20 @@ def from_files(files: Mapping[str, bytes], description: Mapping[str, Any]) -> di
         **fields,
         **{name: [str(item) for item in description[name]] for name in lists},
         "covariance": pd.DataFrame(frame("covariance").to_numpy(), index=terms, columns=terms),
-        "stats": decode(description["stats"]),
+        "stats": decode(description["stats"], Stats),
         "tables": {name: frame(name) for name in description["tables"]},
         "model": model,
     }
 
 
 def _model(arrays: Mapping[str, Array], description: Mapping[str, Any]) -> FittedModel:
-    formula, states = decode(description["formula"]), description["states"]
+    formula, states = decode(description["formula"], Formula), description["states"]
     check_states(formula, states)
-    design = Design(formula, states, {k: decode(v) for k, v in description["levels"].items()})
+    levels = {name: decode(v, tuple[Level, ...]) for name, v in description["levels"].items()}
+    factors = (v.name for v in (*formula.response, *formula.predictors) if v.is_factor)
+    if len(formula.response) not in (1, 2) or any(len(levels[name]) < 2 for name in factors):
+        raise ValueError("the formula lacks its response or a factor's levels")
+    design = Design(formula, states, levels)
     width, dense = design.layout.width, len(design.layout.dense_columns)
     mixing = arrays["mixing"].reshape(dense, dense) if arrays["mixing"].size else None
     return FittedModel(
@@ -97,8 +104,8 @@ def _model(arrays: Mapping[str, Array], description: Mapping[str, Any]) -> Fitte
         arrays["beta"].reshape(width),
         arrays["covariance"].reshape(width, width),
         tuple(arrays["directions"].reshape(-1, width)),
-        float(decode(description["df"])),
-        decode(description["weights"]),
+        decode(description["df"], float),
+        decode(description["weights"], Variable | None),
         bool(description["frequency"]),
     )
 

@@ -1,8 +1,9 @@
 """Frozen dataclasses as strict JSON, and back. Only the classes listed here can be made."""
 
+import functools
 import math
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import Any, get_args, get_origin, get_type_hints
 
 from shardfit.model.columns import Kind
 from shardfit.model.expressions import Call, Column, Constant, Setting, Transform
@@ -38,12 +39,35 @@ def encode(value: Any) -> Any:
     return value
 
 
-def decode(value: Any) -> Any:
+def decode(value: Any, expected: Any) -> Any:
+    """Raises TypeError unless the result, and each field within it, has its declared type."""
+    decoded = _decode(value)
+    if not _conforms(decoded, expected):
+        raise TypeError(f"{decoded!r:.60} is of the wrong type")
+    return decoded
+
+
+def _decode(value: Any) -> Any:
     if isinstance(value, list):
-        return tuple(map(decode, value))
+        return tuple(map(_decode, value))
     if not isinstance(value, dict):
         return value
     ((key, content),) = value.items()
     if key in _CLASSES:
-        return _CLASSES[key](**{name: decode(item) for name, item in content.items()})
+        hints = _hints(key)
+        return _CLASSES[key](**{name: decode(item, hints[name]) for name, item in content.items()})
     return {"kind": Kind, "float": float, "set": frozenset}[key](content)
+
+
+@functools.cache
+def _hints(key: str) -> dict[str, Any]:
+    return get_type_hints(_CLASSES[key])
+
+
+def _conforms(value: Any, expected: Any) -> bool:
+    container, options = get_origin(expected), get_args(expected)
+    if container in (tuple, frozenset):
+        return isinstance(value, container) and all(_conforms(item, options[0]) for item in value)
+    if options:
+        return any(_conforms(value, option) for option in options)
+    return type(value) is expected

@@ -1,0 +1,146 @@
+"""shardfit beside Spark MLlib, glum and scikit-learn, on the four workloads."""
+
+import functools
+import re
+from pathlib import Path
+from statistics import geometric_mean
+
+import peers
+import psutil
+from timing import disagreement, fit, numeric_terms, show, warm_up_data
+
+import shardfit
+from shardfit.engines.parts import batch_rows
+from shardfit.engines.sources.opening import open_source
+from shardfit.engines.threads import in_threads
+
+# The least speed-up wanted: as a geometric mean, and on any one workload.
+TARGETS = {"Spark, scan": (15, 8), "Spark, filtered": (2, 1.5), "in-process": (4, 2.5)}
+METHOD_TARGETS = {"dense": {"gm": 4}, "rare": {"ipw": 8, "subsample": 8}}
+_MOST_DISAGREEMENT = 0.1  # Standard errors. MLlib's default stopping rule is the loosest.
+
+
+def run(bench):
+    workloads = [bench.sized(workload) for workload in bench.workloads]
+    results = {"in-process": [_in_process(bench, workload) for workload in workloads]}
+    on_spark = [_on_spark(bench, workload) for workload in workloads]
+    for route in ("Spark, scan", "Spark, filtered", "Spark, other methods"):
+        results[route] = [row for rows in on_spark for row in rows.get(route, [])]
+    for route, rows in results.items():
+        show(route, rows)
+    results["verdict"] = [_verdict(route, results[route]) for route in TARGETS]
+    show("Speed-up against the targets", results["verdict"])
+    return results
+
+
+def _verdict(route, rows):
+    ratios, (mean, least) = [row["speed-up"] for row in rows], TARGETS[route]
+    return {
+        "route": route,
+        "geometric mean": geometric_mean(ratios),
+        "target": mean,
+        "least": min(ratios),
+        "least wanted": least,
+        "met": geometric_mean(ratios) >= mean and min(ratios) >= least,
+    }
+
+
+def _race(bench, workload, contenders):
+    """Warm each up on other data, then time it. A peer that is far behind runs only once."""
+    folder, results = workload.stored(bench.data), {}
+    for name, contender in contenders.items():
+        contender(*warm_up_data(bench, workload))
+        results[name] = bench.best(functools.partial(contender, folder, workload), repeats=1)
+    fastest = min(seconds for seconds, _ in results.values())
+    for name, (seconds, _) in list(results.items()):
+        if seconds < 1.5 * fastest and bench.repeats > 1:
+            again = functools.partial(contenders[name], folder, workload)
+            results[name] = min(
+                results[name], bench.best(again, bench.repeats - 1), key=lambda r: r[0]
+            )
+    return results
+
+
+def _row(workload, ours, rivals):
+    seconds, result = ours
+    gap = max(
+        disagreement(numeric_terms(result, workload), answer) for _, answer in rivals.values()
+    )
+    if gap > _MOST_DISAGREEMENT:
+        raise SystemExit(f"The answers on {workload.name} differ by {gap:.3g} standard errors.")
+    return {
+        "workload": workload.name,
+        **{name: time for name, (time, _) in rivals.items()},
+        "shardfit": seconds,
+        "speed-up": min(time for time, _ in rivals.values()) / seconds,
+        "rounds": len(result.rounds),
+        "disagreement": gap,
+    }
+
+
+def _ours(bench, workload, read=str, **options):
+    contender = {"shardfit": lambda folder, shape: fit(read(folder), shape, **options)}
+    return _race(bench, workload, contender)["shardfit"]
+
+
+def _in_process(bench, workload):
+    rivals = _race(bench, workload, {"glum": peers.glum, "scikit-learn": peers.scikit_learn})
+    row = _row(workload, _ours(bench, workload, engine="local"), rivals)
+    return {**row, "floor": _floor(bench, workload)}
+
+
+@functools.cache
+def _floor_of(folder, workload):
+    source = open_source(folder)
+    size = batch_rows(len(source.names))
+    read = functools.partial(
+        in_threads, lambda piece: sum(map(len, piece.batches(size))), source.pieces(source.names)
+    )
+    everything = shardfit.Control(cache_bytes=1 << 40)
+    return read, fit(folder, workload, engine="local", control=everything).rounds["seconds"].iloc[
+        -1
+    ]
+
+
+def _floor(bench, workload):
+    """Reading the columns once, plus one gradient-and-Hessian pass over blocks in memory."""
+    read, one_pass = _floor_of(workload.stored(bench.data), workload)
+    return bench.best(read)[0] + float(one_pass)
+
+
+def _on_spark(bench, workload):
+    spark = bench.spark
+    contenders = {"MLlib GLM": functools.partial(peers.mllib_glm, spark)}
+    if workload.family == "binomial":
+        contenders["MLlib logistic"] = functools.partial(peers.mllib_logistic, spark)
+    rivals = _race(bench, workload, contenders)
+    readers = {
+        "Spark, scan": spark.read.parquet,
+        "Spark, filtered": lambda folder: spark.read.parquet(folder).where("y >= 0"),
+    }
+    rows = {"Spark, other methods": []}
+    for route, read in readers.items():
+        row = _row(workload, _ours(bench, workload, read), rivals)
+        rows[route] = [{**row, "floor": _floor(bench, workload), "worker MB": worker_megabytes()}]
+    for method, target in METHOD_TARGETS.get(workload.name, {}).items():
+        seconds, result = _ours(bench, workload, spark.read.parquet, method=method)
+        rows["Spark, other methods"].append(
+            {
+                "workload": workload.name,
+                "method": method,
+                "shardfit": seconds,
+                "speed-up": min(time for time, _ in rivals.values()) / seconds,
+                "target": target,
+                "distance": result.stats.distance,
+                "worker MB": worker_megabytes(),
+            }
+        )
+    return rows
+
+
+def worker_megabytes():
+    """The most that any live Python worker has ever held, mapped files included (Linux)."""
+    children = [p.as_dict(["pid", "cmdline"]) for p in psutil.Process().children(recursive=True)]
+    workers = [child["pid"] for child in children if "pyspark.daemon" in (child["cmdline"] or ())]
+    statuses = [Path(f"/proc/{pid}/status").read_text() for pid in workers]
+    return max(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses) // 1024

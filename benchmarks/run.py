@@ -1,0 +1,50 @@
+"""Time shardfit. With no suite named, runs the headline comparison."""
+
+import argparse
+import json
+import tempfile
+import warnings
+from pathlib import Path
+
+import chart
+import features
+import headline
+import scaling
+import shapes
+from timing import Bench
+from workloads import WORKLOADS
+
+SUITES = {
+    "headline": headline.run,
+    "features": features.run,
+    "spark-features": lambda bench: features.run(bench, engines=["spark"]),
+    "shapes": shapes.run,
+    "scaling": scaling.run,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the numbers of rows")
+    parser.add_argument("--repeats", type=int, default=2, help="the best of this many runs counts")
+    parser.add_argument("--data", default=str(Path(tempfile.gettempdir()) / "shardfit-benchmarks"))
+    parser.add_argument("--out", type=Path, default=Path("out/benchmarks"))
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"no suite named {', '.join(unknown)}")
+
+    warnings.filterwarnings("ignore", module="pyspark")
+    workloads = [WORKLOADS[name] for name in options.workloads]
+    bench = Bench(options.data, options.scale, options.repeats, workloads)
+    options.out.mkdir(parents=True, exist_ok=True)
+    for suite in options.suites or ["headline"]:
+        results = SUITES[suite](bench)
+        (options.out / f"{suite}.json").write_text(json.dumps(results, indent=1))
+        if suite == "headline":
+            chart.draw(results, options.out / "headline.png")
+
+
+if __name__ == "__main__":
+    main()

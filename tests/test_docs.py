@@ -1,0 +1,62 @@
+"""Every example in the README and the manual runs, page by page, and every link leads somewhere."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from shardfit.cli import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    for language, code in re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.M | re.S):
+        if language == "python":
+            yield code
+            continue
+        for line in code.replace("\\\n", " ").splitlines():
+            words = shlex.split(line.removeprefix("./run "), comments=True)
+            if words[:1] == ["shardfit"]:
+                yield words[1:]
+
+
+def uses_spark(page):
+    return bool(re.search(r"spark|--master|flights\.toml", str(list(examples(page))), re.I))
+
+
+@pytest.mark.filterwarnings("ignore::shardfit.ShardfitWarning")
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.spark] * uses_spark(page))
+        for page in PAGES
+        if any(examples(page))
+    ],
+)
+def test_examples_run(page, tmp_path, monkeypatch, request):
+    if uses_spark(page):
+        request.getfixturevalue("spark")
+    for folder in ("data", "conf"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "example"}
+    for example in examples(page):
+        if isinstance(example, str):
+            exec(compile(example, page.name, "exec"), names)
+        else:
+            assert main(example) == 0, example
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.S)
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if page.name not in PAGES[0].read_text()] == []
