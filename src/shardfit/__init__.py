@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that `shardfit --help` and Spark's workers import only what they need.
 _MODULES = {
     "api.fit": ["fit"],
+    "api.prepare": ["prepare"],
     "choices": ["ElasticNet", "Subsample"],
     "control": ["Control"],
     "engines.sources.csv_options": ["CsvOptions"],
@@ -32,6 +33,7 @@ __all__ = sorted(_HOMES)
 
 if TYPE_CHECKING:
     from shardfit.api.fit import fit as fit
+    from shardfit.api.prepare import prepare as prepare
     from shardfit.results.fit import Fit as Fit
     from shardfit.results.fit import load as load
 

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from shardfit.cli.reading import drop_overruled_master
 from shardfit.errors import OptionError, suggestion
 
 
@@ -44,6 +45,7 @@ class Parser(argparse.ArgumentParser):
             words += _as_words(action, value, f"`{key}` in {path}")
         from_file = vars(self.parse_args(words))
         from_file.pop("command")
+        drop_overruled_master(from_file, options)
         return {**from_file, **options}
 
 

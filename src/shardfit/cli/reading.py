@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import logging
+import os
 from collections.abc import Iterator
 from dataclasses import fields
 from typing import Any
@@ -38,20 +40,41 @@ def take(options: dict[str, Any], settings: type) -> Any:
     return settings(**given) if given else None
 
 
+def drop_overruled_master(from_file: dict[str, Any], flags: dict[str, Any]) -> None:
+    """A job file's `master` is only a default: spark-submit and `--engine local` win over it."""
+    from shardfit.engines.choice import is_submitted
+
+    if is_submitted() or flags.get("engine") == "local":
+        from_file.pop("master", None)
+
+
 @contextlib.contextmanager
 def spark_if_asked(options: dict[str, Any]) -> Iterator[None]:
     """Start Spark for `--master`, `--engine spark` or spark-submit, and stop what was started."""
-    from shardfit.engines.choice import has_active_session, spark_is_running, spark_session
+    from shardfit.engines import choice
 
     master, engine = options.pop("master", None), options.get("engine")
     if master and engine == "local":
         raise OptionError("`--master` runs on Spark, but `--engine` is local. Give only one.")
-    wanted = master or engine == "spark" or (engine is None and spark_is_running())
-    if not wanted or has_active_session():
+    if master and choice.is_submitted():
+        raise OptionError(
+            "`--master` comes too late: the cluster is already chosen. Give it to spark-submit, "
+            "before the script's name, or leave it out."
+        )
+    wanted = master or engine == "spark" or (engine is None and choice.spark_is_running())
+    if not wanted or choice.active_session():
         yield
         return
-    spark = spark_session(master)
-    try:
+    spark = choice.spark_session(master)
+    if "DATABRICKS_RUNTIME_VERSION" in os.environ:  # The platform owns the session.
         yield
+        return
+    from shardfit.engines.spark.stopping import quietly, unwinding_on_sigterm
+
+    logging.disable()  # py4j and PySpark log a trace for errors that they also raise.
+    try:
+        with unwinding_on_sigterm():
+            yield
     finally:
-        spark.stop()
+        quietly(spark.stop)
+        logging.disable(logging.NOTSET)

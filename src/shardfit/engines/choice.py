@@ -7,23 +7,36 @@ from typing import Any
 from shardfit.control import Control
 from shardfit.engines.base import Dataset
 from shardfit.engines.local import LocalDataset
+from shardfit.engines.prepared import Prepared
 from shardfit.engines.sources.csv_options import CsvOptions
 from shardfit.engines.sources.opening import open_source
-from shardfit.errors import EngineError, OptionError
+from shardfit.errors import DataError, EngineError, OptionError
 
 
 def is_spark_frame(data: Any) -> bool:
     return type(data).__module__.startswith("pyspark.sql") and hasattr(data, "mapInArrow")
 
 
-def has_active_session() -> bool:
-    spark = sys.modules.get("pyspark.sql")
-    return spark is not None and spark.SparkSession.getActiveSession() is not None
+def active_session() -> Any:
+    """This thread's Spark session, or else the program's, or None."""
+    if "pyspark.sql" not in sys.modules:
+        return None
+    from pyspark.errors import PySparkRuntimeError
+    from pyspark.sql import SparkSession
+
+    try:
+        return SparkSession.active()
+    except PySparkRuntimeError:
+        return None
+
+
+def is_submitted() -> bool:
+    """Whether spark-submit or Databricks started this program, and so chose its cluster."""
+    return bool(os.environ.keys() & {"PYSPARK_GATEWAY_PORT", "DATABRICKS_RUNTIME_VERSION"})
 
 
 def spark_is_running() -> bool:
-    """Whether there is an active session, or spark-submit started this program."""
-    return "PYSPARK_GATEWAY_PORT" in os.environ or has_active_session()
+    return is_submitted() or "SPARK_REMOTE" in os.environ or active_session() is not None
 
 
 def spark_session(master: str | None = None) -> Any:
@@ -44,7 +57,7 @@ def open_dataset(
     control: Control | None = None,
 ) -> Dataset:
     control = control or Control()
-    if is_spark_frame(data):
+    if is_spark_frame(data) or isinstance(data, Prepared):
         if engine == "local":
             raise OptionError(
                 "A Spark DataFrame cannot be fitted by the local engine. Leave `engine` out, or "
@@ -52,13 +65,17 @@ def open_dataset(
             )
         if csv is not None:
             raise OptionError("CSV options were given, but the data is not CSV. Leave them out.")
+        if isinstance(data, Prepared):
+            return data
+        if data.isStreaming:
+            raise DataError("A stream has no fixed rows to fit. Read it with `spark.read` instead.")
         from shardfit.engines.spark.datasets import FrameDataset
 
         return FrameDataset(data, control)
     is_path = isinstance(data, str | os.PathLike)
     if engine == "spark" or (engine is None and is_path and spark_is_running()):
         spark = spark_session()
-        from shardfit.engines.spark.datasets import spark_dataset
+        from shardfit.engines.spark.opening import spark_dataset
 
         return spark_dataset(spark, data, csv, control)
     return LocalDataset(open_source(data, csv), control)

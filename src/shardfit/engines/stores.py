@@ -3,36 +3,85 @@
 import os
 import posixpath
 import uuid
-from typing import Protocol
+from abc import ABC, abstractmethod
 
-from pyarrow.fs import FileType, LocalFileSystem
+from pyarrow.fs import FileSelector, FileType, LocalFileSystem
 
+from shardfit.engines import choice
 from shardfit.engines.sources.listing import printable, resolve
 
 
-class Store(Protocol):
-    """Files by name, below one folder. Failures are `OSError`."""
+class Store(ABC):
+    """Files by name, below one folder. Failures are `OSError`.
 
-    @property
-    def label(self) -> str:
-        """The folder as it may be shown, without credentials."""
+    A file may also be a folder with a single part, which is all that Spark Connect can write.
+    Where a file cannot be replaced in one step, a spare copy stands in while it is gone.
+    """
 
-    def exists(self, name: str) -> bool: ...
+    label: str  # The folder as it may be shown, without credentials.
 
-    def read(self, name: str) -> bytes: ...
+    def exists(self, name: str) -> bool:
+        return bool(self._found(name))
+
+    def read(self, name: str) -> bytes:
+        files = self._found(name)
+        if len(files) != 1:
+            raise FileNotFoundError(f"{name} is missing, or is not one file")
+        return self._get(files[0])
 
     def write(self, name: str, content: bytes) -> None:
         """Afterwards the file holds the old content or the new, never a part of either."""
+        if not self._replaces_in_one_step(name) and self._parts(name):
+            self._put(_spare(name), content)
+        self._put(name, content)
+        self._remove(_spare(name))
 
     def delete(self, name: str) -> None:
         """Remove a file or a folder, if it is there."""
+        self._remove(_spare(name))
+        self._remove(name)
+
+    def _found(self, name: str) -> list[str]:
+        return self._parts(name) or self._parts(_spare(name))
+
+    def _parts(self, name: str) -> list[str]:
+        files = self._files(name)
+        return [f for f in files if f == name or not posixpath.basename(f).startswith(("_", "."))]
+
+    def _replaces_in_one_step(self, name: str) -> bool:
+        return False
+
+    @abstractmethod
+    def _files(self, name: str) -> list[str]:
+        """The name itself if it is a file, or what is in it if it is a folder."""
+
+    @abstractmethod
+    def _get(self, name: str) -> bytes: ...
+
+    @abstractmethod
+    def _put(self, name: str, content: bytes) -> None:
+        """The old file may be gone for a moment, but the new one appears whole."""
+
+    @abstractmethod
+    def _remove(self, name: str) -> None: ...
+
+
+def _spare(name: str) -> str:
+    return f"{name}.spare"
 
 
 def open_store(folder: str | os.PathLike[str]) -> Store:
-    return ArrowStore(folder)
+    """Under Spark, the folder is where Spark takes it to be, unless the URI is for pyarrow."""
+    path = os.fspath(folder)
+    if path.startswith("file:") or printable(path) != path or not choice.spark_is_running():
+        return ArrowStore(folder)
+    spark = choice.spark_session()
+    from shardfit.engines.spark.stores import spark_store
+
+    return spark_store(spark, path)
 
 
-class ArrowStore:
+class ArrowStore(Store):
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._filesystem, self._root = resolve(folder)
         self.label = printable(folder)
@@ -40,35 +89,49 @@ class ArrowStore:
     def _path(self, name: str) -> str:
         return posixpath.join(self._root, name)
 
-    def exists(self, name: str) -> bool:
-        return bool(self._filesystem.get_file_info(self._path(name)).type != FileType.NotFound)
+    def _type(self, name: str) -> FileType:
+        return self._filesystem.get_file_info(self._path(name)).type
 
-    def read(self, name: str) -> bytes:
+    def _replaces_in_one_step(self, name: str) -> bool:
+        return bool(self._type(name) != FileType.Directory)
+
+    def _files(self, name: str) -> list[str]:
+        kind = self._type(name)
+        if kind != FileType.Directory:
+            return [name] if kind == FileType.File else []
+        entries = self._filesystem.get_file_info(FileSelector(self._path(name)))
+        return [f"{name}/{entry.base_name}" for entry in entries]
+
+    def _get(self, name: str) -> bytes:
         with self._filesystem.open_input_file(self._path(name)) as stream:
             return bytes(stream.read())
 
-    def write(self, name: str, content: bytes) -> None:
+    def _put(self, name: str, content: bytes) -> None:
         path = self._path(name)
+        if self._type(name) == FileType.Directory:
+            self._remove(name)
         if not isinstance(self._filesystem, LocalFileSystem):
             with self._filesystem.open_output_stream(path, compression=None) as stream:
                 stream.write(content)  # An object appears only when its upload completes.
             return
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        draft = posixpath.join(posixpath.dirname(path), f".{uuid.uuid4().hex}.tmp")
+        folder, base = posixpath.split(path)
+        os.makedirs(folder, exist_ok=True)
+        draft = posixpath.join(folder, f".{uuid.uuid4().hex}.tmp")
         try:
             with open(draft, "wb") as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
+            # Hadoop would hold the new file to its checksum of the old one.
+            self._remove(posixpath.join(posixpath.dirname(name), f".{base}.crc"))
             os.replace(draft, path)
         finally:
             if os.path.exists(draft):
                 os.remove(draft)
 
-    def delete(self, name: str) -> None:
-        path = self._path(name)
-        kind = self._filesystem.get_file_info(path).type
+    def _remove(self, name: str) -> None:
+        kind = self._type(name)
         if kind == FileType.Directory:
-            self._filesystem.delete_dir(path)
+            self._filesystem.delete_dir(self._path(name))
         elif kind == FileType.File:
-            self._filesystem.delete_file(path)
+            self._filesystem.delete_file(self._path(name))

@@ -1,11 +1,9 @@
 """Bringing a DataFrame's rows out of the JVM, which is the slow step, as cheaply as can be."""
 
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
-from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +13,7 @@ from pyspark.sql.types import DataType, DecimalType
 
 from shardfit.engines.parts import batch_rows
 from shardfit.engines.spark.jobs import Batches
+from shardfit.engines.spark.paths import file_key
 from shardfit.errors import DataError
 
 _ARROW_TYPES = {
@@ -54,11 +53,6 @@ def by_position(frame: DataFrame) -> DataFrame:
     return frame.toDF(*(f"c{place}" for place in range(len(frame.schema))))
 
 
-def file_key(uri: str) -> str:
-    """One spelling for the several that Spark gives a file's URI."""
-    return re.sub(r"^file:/+", "/", unquote(uri))
-
-
 class Chunk(NamedTuple):
     batch: pa.RecordBatch
     partition: int
@@ -77,20 +71,27 @@ class Crossing:
         """Batches of one partition each, of a good size for arithmetic."""
         size = batch_rows(len(self.doubles) + len(self.others))
         seen: dict[int, int] = {}
-        for partition, slices in itertools.groupby(self._slices(batches), lambda item: item[0]):
+        for (partition, _), slices in itertools.groupby(self._slices(batches), lambda s: s[0]):
             for table in _gathered((rows for _, rows in slices), size):
                 start = table["row"][0].as_py() if self.files else seen.get(partition, 0)
                 seen[partition] = start + table.num_rows
                 yield Chunk(self._restored(table), partition, start)
 
-    def _slices(self, batches: Batches) -> Iterator[tuple[int, pa.RecordBatch]]:
+    def _slices(self, batches: Batches) -> Iterator[tuple[tuple[int, int], pa.RecordBatch]]:
+        """Rows of one partition. The key also changes where a task skips part of a file."""
+        position = 0
         for batch in batches:
             places = batch["partition"].dictionary_encode()
-            cuts = np.flatnonzero(np.diff(places.indices.to_numpy(), prepend=-1, append=-1))
-            for start, stop in itertools.pairwise(cuts.tolist()):
+            shifts = np.zeros(len(batch), np.int64)
+            if self.files:
+                shifts = batch["row"].to_numpy() - np.arange(position, position + len(batch))
+            position += len(batch)
+            changes = np.diff(places.indices.to_numpy()) | np.diff(shifts)
+            cuts = [0, *(np.flatnonzero(changes) + 1).tolist(), len(batch)] if len(batch) else []
+            for start, stop in itertools.pairwise(cuts):
                 place = places[start].as_py()
                 partition = self.files[file_key(place)] if self.files else place
-                yield partition, batch.slice(start, stop - start)
+                yield (partition, int(shifts[start])), batch.slice(start, stop - start)
 
     def _restored(self, table: pa.Table) -> pa.RecordBatch:
         columns = {}

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -11,8 +11,9 @@ import pyarrow as pa
 from shardfit.engines.base import Engine, Plan, Work
 from shardfit.engines.grouping import Grouping
 from shardfit.engines.spark import wire
+from shardfit.engines.spark.failures import plain_errors
 from shardfit.engines.spark.feeds import BaseFeed, Feed, GroupFeed
-from shardfit.engines.spark.jobs import Batches, map_messages, plain_errors, try_caching
+from shardfit.engines.spark.jobs import Batches, map_messages, try_caching
 from shardfit.errors import UnreachableError
 from shardfit.model.reader import Reader
 
@@ -69,8 +70,22 @@ class SparkEngine:
         regrouped._groups = GroupFeed(frame, count, grouping, reader.design.layout)
         return regrouped
 
+    def settle(self) -> None:
+        """Find the route that works, and fill its cache."""
+        self.run(_touch, Plan())
+
+    def lent(self, columns: Sequence[str]) -> "SparkEngine":
+        """An engine over some of these columns, whose closing leaves the rows in place."""
+        return SparkEngine(self._feed.with_columns(columns), self._cores, contextlib.ExitStack())
+
     def close(self) -> None:
         self._cleanup.close()
+
+
+def _touch(parts: Iterator[Any]) -> dict[int, Any]:
+    for part in parts:
+        next(part.batches(), None)
+    return {}
 
 
 def _scatter(

@@ -4,8 +4,8 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, cast
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -13,6 +13,7 @@ from pyspark.sql import DataFrame, SparkSession
 from shardfit.engines.base import Plan
 from shardfit.engines.grouping import BlockPart, Grouping
 from shardfit.engines.parts import PiecePart, deal, head, parts_of, sample_quotas
+from shardfit.engines.sources.arrow_files import ArrowPiece
 from shardfit.engines.sources.base import Piece
 from shardfit.engines.spark import wire
 from shardfit.engines.spark.jobs import Batches, run_job
@@ -45,6 +46,9 @@ class Feed(Protocol):
 
     def partition_label(self, partition: int) -> str: ...
 
+    def with_columns(self, columns: Sequence[str]) -> "Feed":
+        """Some columns of rows that were converted."""
+
 
 class BaseFeed:
     def tasks(self, plan: Plan) -> Tasks:
@@ -64,9 +68,12 @@ class FileFeed(BaseFeed):
     cores: int
     pieces: Sequence[Piece]
     columns: int
-    partition_label: Callable[[int], str]
+    label: Callable[[int], str]
     route: str
     driver_reads: bool = True
+
+    def partition_label(self, partition: int) -> str:
+        return self.label(partition)
 
     def tasks(self, plan: Plan) -> Tasks:
         numbers = sum(piece.rows for piece in self.pieces) * self.columns
@@ -81,6 +88,10 @@ class FileFeed(BaseFeed):
             return [batch for taken in in_threads(head, quotas) for batch in taken]
         taken = run_job(self.spark.range(0, 1, 1, 1), functools.partial(_heads, quotas))
         return [batch for stream in taken.values() for batch in pa.ipc.open_stream(stream)]
+
+    def with_columns(self, columns: Sequence[str]) -> "FileFeed":
+        pieces = [cast(ArrowPiece, piece).with_columns(columns) for piece in self.pieces]
+        return replace(self, pieces=pieces, columns=len(columns))
 
 
 def _dealt_parts(dealt: list[list[PiecePart]], batches: Batches) -> Iterator[PiecePart]:

@@ -1,48 +1,32 @@
 """Running work as a Spark job, and adding up what the tasks reply."""
 
 import contextlib
-import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
-from py4j.protocol import Py4JError
-from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 
 from shardfit.engines.base import merge_into
 from shardfit.engines.spark import wire
+from shardfit.engines.spark.failures import SPARK_ERRORS, plain_errors
+from shardfit.engines.spark.session import PANDAS_WARNING
 from shardfit.engines.spark.shipping import shipped
-from shardfit.errors import EngineError, ShardfitError
+from shardfit.engines.spark.stopping import cancellable, quietly
+from shardfit.errors import ShardfitError
 
 Batches = Iterator[pa.RecordBatch]
 Outcome = dict[int, Any] | ShardfitError
 
-SPARK_ERRORS = (PySparkException, Py4JError)
 _DRIVER_BYTES = 64 << 20  # Replies that would total more are first added up on the workers.
 _FAN_IN = 64
 
 
-@contextlib.contextmanager
-def plain_errors() -> Iterator[None]:
-    """Replace a Java trace with its cause."""
-    try:
-        yield
-    except SPARK_ERRORS as error:
-        trace = str(error)
-        if library := re.search(r"No module named '([\w]+)", trace):
-            raise EngineError(
-                f"A Spark worker's Python has no module `{library[1]}`. Install it on every "
-                "worker, or point PYSPARK_PYTHON at an environment that has it."
-            ) from None
-        causes = re.findall(r"^(?:Caused by: |: )?([\w.]+(?:Error|Exception): .+)$", trace, re.M)
-        cause = causes[-1] if causes else trace.strip().partition("\n")[0]
-        raise EngineError(f"Spark could not run the job: {cause[:600]}") from error
-
-
 def map_messages(frame: DataFrame, function: Callable[[Batches], Iterable[Any]]) -> DataFrame:
     """A frame of the (key, value) messages that `function` makes of each task's batches."""
+    warnings.filterwarnings("ignore", PANDAS_WARNING)
     return frame.mapInArrow(shipped(lambda batches: wire.send(function(batches))), wire.SCHEMA)
 
 
@@ -79,7 +63,7 @@ def run_job(
     frame: DataFrame, task: Callable[[Batches], Outcome], tasks: int = 1, reply_bytes: int = 0
 ) -> dict[int, Any]:
     """Add up the tasks' replies, in a tree if `tasks` of them would crowd the driver."""
-    with plain_errors():
+    with plain_errors(), cancellable(frame.sparkSession):
         replies = map_messages(frame, _Reply(task))
         while (
             reply_bytes and tasks > 1 and (tasks > _FAN_IN or tasks * reply_bytes > _DRIVER_BYTES)
@@ -96,5 +80,5 @@ def try_caching(frame: DataFrame, cleanup: contextlib.ExitStack) -> bool:
         frame.persist()
     except SPARK_ERRORS:
         return False
-    cleanup.callback(frame.unpersist)
+    cleanup.callback(quietly, frame.unpersist)
     return True

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,13 +50,19 @@ class PackedFeed(BaseFeed):
         label: Callable[[int], str],
         cleanup: contextlib.ExitStack,
     ) -> None:
-        self.partition_label, self._count = label, tasks
+        self._label, self._count = label, min(tasks, len(crossing.files or range(tasks)))
         self._frame = map_messages(frame, functools.partial(_pack, crossing))
         if crossing.files:  # Spark splits large files, but a file is one center.
-            self._frame = wire.shuffle(self._frame, tasks)
+            self._frame = wire.shuffle(self._frame, self._count)
         cached = try_caching(self._frame, cleanup)
         self.route = "spark-reader, cached" if cached else "spark-reader, each pass"
         self._checksum: int | None = None
+
+    def partition_label(self, partition: int) -> str:
+        return self._label(partition)
+
+    def with_columns(self, columns: Sequence[str]) -> "PackedFeed":
+        return self  # Packed batches travel whole, and a fit picks its columns by name.
 
     def tasks(self, plan: Plan) -> Tasks:
         return Tasks(self._frame, self._count, lambda batches: _parts(wire.receive(batches)))

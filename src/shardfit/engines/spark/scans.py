@@ -1,64 +1,100 @@
 """Recognising a DataFrame that is nothing but a Parquet scan, whose files tasks may read."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 
 from shardfit.engines.sources.listing import list_files
 from shardfit.engines.sources.parquet import ParquetSource
-from shardfit.engines.spark.crossing import field_of, file_key
-from shardfit.engines.spark.jobs import SPARK_ERRORS
+from shardfit.engines.spark.crossing import field_of
+from shardfit.engines.spark.failures import SPARK_ERRORS
+from shardfit.engines.spark.paths import common_folder, file_key, literal
+from shardfit.engines.spark.session import is_classic
 from shardfit.errors import DataError
 from shardfit.model.columns import Kind, kind_of
 
-_MOST_LISTED_ROOTS = 1000
+
+@dataclass(frozen=True)
+class Scan:
+    frame: DataFrame  # The reader's own, since a view of it hides which file a row is from.
+    root: str | None  # None for files from several folders.
+
+    @property
+    def files(self) -> list[str]:
+        return sorted(self.frame.inputFiles(), key=file_key)
+
+    def labels(self) -> list[str]:
+        paths = [file_key(uri) for uri in self.files]
+        folder = self.root if self.root and self.root not in paths else common_folder(paths)
+        return [path[len(folder) + 1 :] for path in paths]
 
 
-def scanned_files(frame: DataFrame) -> tuple[str | None, list[str]] | None:
-    """The root (None for a list of files) and the sorted files of a plain scan, else None."""
+def plain_scan(frame: DataFrame) -> Scan | None:
+    """Filters, renames, casts and reader options all make Spark's plan differ from a bare read."""
     try:
-        files = sorted(frame.inputFiles(), key=file_key)
-        for roots in _possible_roots(files):
-            if frame.sameSemantics(frame.sparkSession.read.schema(frame.schema).parquet(*roots)):
-                return (roots[0] if len(roots) == 1 else None), files
+        given = _given_paths(frame)
+        if not given or "_metadata" in frame.columns:
+            return None
+        twin = frame.sparkSession.read.schema(frame.schema).parquet(*given)
+        files = sorted(map(file_key, twin.inputFiles()))
+        if (
+            files
+            and frame.sameSemantics(twin)
+            and files == sorted(map(file_key, frame.inputFiles()))
+        ):
+            return Scan(twin, _root(files, given))
     except SPARK_ERRORS:
         pass
     return None
 
 
-def _possible_roots(files: Sequence[str]) -> Iterator[list[str]]:
-    """Spark compares scans by the paths that they were given, which no public API tells."""
-    if not files:
-        return
-    paths = [file_key(uri) for uri in files]
-    folder = posixpath.commonprefix(paths).rpartition("/")[0]
-    if len(paths) == 1:
-        yield paths
-    yield [folder]
-    while "=" in posixpath.basename(folder):
-        folder = posixpath.dirname(folder)
-        yield [folder]
-    if 1 < len(paths) <= _MOST_LISTED_ROOTS:
-        yield paths
+def _given_paths(frame: DataFrame) -> list[str]:
+    """The paths as the reader was given them; none for a catalog table or a longer plan.
+
+    Spark compares scans by this spelling, which no public API tells. It is only a guess until
+    `sameSemantics` confirms it.
+    """
+    if not is_classic(frame.sparkSession):
+        return list(getattr(frame._plan, "_paths", None) or ())  # type: ignore[attr-defined]
+    plan = frame._jdf.queryExecution().analyzed()
+    while plan.nodeName() in ("SubqueryAlias", "View"):
+        plan = plan.child()
+    if plan.nodeName() != "LogicalRelation" or plan.catalogTable().isDefined():
+        return []
+    path, roots = plan.relation().options().get("path"), plan.relation().location().rootPaths()
+    if path.isDefined():
+        return [path.get()]
+    return [literal(root) for root in roots.mkString("\0").split("\0")]
 
 
-def direct_source(
-    frame: DataFrame, root: str, files: Sequence[str], columns: Sequence[str]
-) -> ParquetSource | None:
+def _root(files: list[str], given: list[str]) -> str | None:
+    """The file or folder that stands for these files, with the same `key=value` columns."""
+    folder = common_folder(files)
+    name = posixpath.basename(given[0].rstrip("/")).replace("\\", "") if len(given) == 1 else None
+    root = files[0] if len(files) == 1 else folder
+    while posixpath.basename(root) != name and (root in files or "=" in posixpath.basename(root)):
+        root = posixpath.dirname(root)
+    if posixpath.basename(root) == name:
+        return root
+    return folder if all(posixpath.dirname(file) == folder for file in files) else None
+
+
+def direct_source(scan: Scan, columns: Sequence[str]) -> ParquetSource | None:
     """The scan's files for pyarrow to read, unless that might give other values than Spark."""
+    if scan.root is None:
+        return None
     try:
-        listing = list_files(root)
-        if [_place(file.uri) for file in listing.files] != [_place(file_key(f)) for f in files]:
+        listing = list_files(scan.root)
+        if [_place(f.uri) for f in listing.files] != [_place(file_key(f)) for f in scan.files]:
             return None
         source = ParquetSource(listing)
-        # Other names mean a renaming, which `sameSemantics` does not see, or a merged schema.
-        if source.names != frame.columns:
-            return None
         for name in columns:
-            ours, sparks = source.field(name), field_of(frame, name)
+            ours = source.field(name)
             # Spark may rebase old dates to another calendar.
-            if kind_of(ours) != kind_of(sparks) or kind_of(ours) in (Kind.DATE, Kind.TIMESTAMP):
+            is_date = kind_of(ours) in (Kind.DATE, Kind.TIMESTAMP)
+            if is_date or ours.type != field_of(scan.frame, name).type:
                 return None
     except DataError:
         return None

@@ -8,35 +8,90 @@ import os
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable
+from typing import Any
 
+from pyarrow.fs import FileType, LocalFileSystem
 from pyspark.sql import DataFrame, SparkSession
 
 from shardfit.engines.sources.arrow_files import ArrowPiece, write_arrow_file
-from shardfit.engines.sources.listing import resolve
+from shardfit.engines.sources.listing import printable, resolve
 from shardfit.engines.spark.crossing import Chunk
 from shardfit.engines.spark.jobs import Batches, run_job
 from shardfit.engines.spark.session import is_one_machine
+from shardfit.engines.spark.stopping import quietly
+from shardfit.errors import OptionError, ShardfitError, StorageError, UnreachableError
+
+_MARKER = "in-use"
 
 
 def scratch_folder(
     spark: SparkSession, shared: str | os.PathLike[str] | None, cleanup: contextlib.ExitStack
 ) -> str | None:
     """A new folder that all workers can reach, removed on cleanup; None if none is known."""
-    if shared is None:
-        if not is_one_machine(spark):
-            return None
-        return cleanup.enter_context(tempfile.TemporaryDirectory(prefix="shardfit-"))
-    parent, mark, query = os.fspath(shared).partition("?")
-    parent = parent if ":/" in parent else os.path.abspath(parent)
-    folder = f"{parent.rstrip('/')}/shardfit-{uuid.uuid4().hex}{mark}{query}"
-    filesystem, path = resolve(folder)
-    cleanup.callback(_remove, filesystem.delete_dir, path)
+    is_here = is_one_machine(spark)
+    if shared is None and not is_here:
+        return None
+    parent = tempfile.gettempdir() if shared is None else os.fspath(shared)
+    if is_here and ":/" not in parent:
+        parent = os.path.abspath(os.path.expanduser(parent))
+    if ":/" not in parent and not os.path.isabs(parent):
+        raise OptionError(
+            f"`scratch` is the relative path {parent}, which differs from worker to worker. "
+            "Give an absolute path or a URI."
+        )
+    folder = _inside(parent, f"shardfit-{uuid.uuid4().hex}")
+    cleanup.callback(_release, spark, folder)
+    if is_here:
+        _create(folder)
+    else:
+        _on_a_worker(spark, _create, folder)
     return folder
 
 
-def _remove(delete: Callable[[str], None], path: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        delete(path)
+def _inside(folder: str, name: str) -> str:
+    parent, mark, query = folder.partition("?")
+    return f"{parent.rstrip('/')}/{name}{mark}{query}"
+
+
+def _on_a_worker(spark: SparkSession, action: Callable[[str], object], folder: str) -> None:
+    run_job(spark.range(0, 1, 1, 1), lambda _: {0: action(folder)})
+
+
+def _create(folder: str) -> None:
+    filesystem, path = resolve(folder)
+    if isinstance(filesystem, LocalFileSystem):
+        with contextlib.suppress(OSError):  # Writing the marker reports it.
+            os.makedirs(path, mode=0o700)
+    write_arrow_file(_inside(folder, _MARKER), [], 0)
+
+
+def _release(spark: SparkSession, folder: str) -> None:
+    if not _remove(folder) and not is_one_machine(spark):
+        with contextlib.suppress(ShardfitError):
+            quietly(_on_a_worker, spark, _remove, folder)
+
+
+def _remove(folder: str) -> bool:
+    try:
+        filesystem, path = resolve(folder)
+        filesystem.delete_file(f"{path}/{_MARKER}")  # First, so that cancelled tasks stop writing.
+        filesystem.delete_dir(path)
+    except (OSError, UnreachableError):
+        return False
+    return True
+
+
+def _require_shared(folder: str) -> None:
+    filesystem, path = resolve(_inside(folder, _MARKER))
+    if filesystem.get_file_info(path).type == FileType.NotFound:
+        raise StorageError(
+            f"The workers do not all see the scratch folder {printable(folder)}. Name a `scratch` "
+            "folder that they share, or none."
+        )
+
+
+def chunks_of_parts(parts: Callable[[Batches], Iterable[Any]], rows: Batches) -> Iterable[Chunk]:
+    return (Chunk(*batch) for part in parts(rows) for batch in part.batches())
 
 
 def write_scratch(
@@ -51,10 +106,10 @@ def _write(
     chunks: Callable[[Batches], Iterable[Chunk]], folder: str, batches: Batches
 ) -> dict[int, list[ArrowPiece]]:
     written: dict[int, list[ArrowPiece]] = {}
-    parent, mark, query = folder.partition("?")
     for (partition, first_row), run in itertools.groupby(_in_runs(chunks(batches)), lambda c: c[0]):
         # A task may run twice, so each attempt has its own files; only one attempt is heard.
-        uri = f"{parent}/{uuid.uuid4().hex}.arrow{mark}{query}"
+        uri = _inside(folder, f"{uuid.uuid4().hex}.arrow")
+        _require_shared(folder)
         pieces = write_arrow_file(uri, (chunk.batch for _, chunk in run), partition, first_row)
         written.setdefault(partition, []).extend(pieces)
     return written

@@ -3,46 +3,100 @@
 import os
 import shutil
 import sys
+import threading
+import warnings
+from collections.abc import Iterable
 from importlib import resources
 
+from pyspark import SparkConf, SparkContext
+from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
-from shardfit.engines.spark.jobs import SPARK_ERRORS, plain_errors
+from shardfit.engines.choice import active_session
+from shardfit.engines.spark.failures import SPARK_ERRORS, cause_of, plain_errors
 from shardfit.errors import EngineError
 
 _INSTALL_JAVA = (
     "Spark needs Java 17, which was not found. Install it with `sudo apt-get install "
     "openjdk-17-jre-headless` or `conda install -c conda-forge openjdk=17`, or set JAVA_HOME."
 )
+# Rows reach shardfit as Arrow, so this warning does not concern it.
+PANDAS_WARNING = "PySpark does not yet fully support pandas"
+_NOISE = (b"WARNING: Using incubator modules", b"Setting default log level", b"To adjust logging")
 
 
 def session(master: str | None = None) -> SparkSession:
     """The active session, or a new and quiet one on `master`, which may be an sc:// address."""
-    if master is None and (active := SparkSession.getActiveSession()):
-        return active
-    if master and master.startswith("sc://"):
-        return SparkSession.builder.remote(master).getOrCreate()
-    builder = SparkSession.builder.appName("shardfit").config("spark.ui.showConsoleProgress", False)
-    if "PYSPARK_GATEWAY_PORT" in os.environ or "SPARK_REMOTE" in os.environ:
-        # spark-submit has made the choices, but would log every task.
-        builder = builder.config("spark.log.level", "ERROR")
-    else:
-        if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
-            raise EngineError(_INSTALL_JAVA)
-        with resources.as_file(resources.files(__package__) / "quiet.properties") as quiet:
-            option = f"-Dlog4j2.configurationFile={quiet.as_uri()}"
-            builder = builder.config("spark.driver.defaultJavaOptions", option)
-        if (master or "local").startswith("local"):
-            os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-            builder = builder.config("spark.driver.memory", "4g").config("spark.ui.enabled", False)
-            builder = builder.config("spark.driver.host", "127.0.0.1")
+    if master is None and (active := active_session()):
+        return active  # type: ignore[no-any-return]
+    builder = SparkSession.builder
+    if "DATABRICKS_RUNTIME_VERSION" in os.environ:
+        return builder.getOrCreate()
+    warnings.filterwarnings("ignore", PANDAS_WARNING)
     try:
-        return (builder.master(master) if master else builder).getOrCreate()
+        if master and master.startswith("sc://"):
+            return builder.remote(master).getOrCreate()
+        if master is None and "SPARK_REMOTE" in os.environ:
+            return builder.getOrCreate()
+        settings = _settings(master)
+        with resources.as_file(resources.files(__package__) / "quiet.properties") as quiet:
+            _start_java(settings, quiet.as_uri())
+            return builder.config(map=dict(settings)).getOrCreate()
     except SPARK_ERRORS as error:
         raise EngineError(
-            f"Spark did not start ({str(error).splitlines()[0]}). Check that Java is version 17 "
-            f"or later and that the master, {master or 'the default'}, is right."
-        ) from error
+            f"Spark did not start ({cause_of(error)}). Check that Java is version 17 or later "
+            f"and that the master, {master or 'the default'}, is right."
+        ) from None
+
+
+def _settings(master: str | None) -> dict[str, str]:
+    settings = {
+        "spark.ui.showConsoleProgress": "false",
+        "spark.executorEnv.PYTHONWARNINGS": f"ignore:{PANDAS_WARNING}",
+    }
+    if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has made the other choices.
+        return settings
+    settings["spark.app.name"] = "shardfit"
+    if master:
+        settings["spark.master"] = master
+    if (master or "local").startswith("local"):
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        settings |= {"spark.driver.memory": "4g", "spark.ui.enabled": "false"}
+        settings["spark.driver.host"] = "127.0.0.1"
+    return settings
+
+
+def _start_java(settings: dict[str, str], quiet: str) -> None:
+    if "PYSPARK_GATEWAY_PORT" in os.environ:
+        SparkContext._ensure_initialized()
+        _replace_default_logging(quiet)
+    elif SparkContext._gateway is None:
+        if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
+            raise EngineError(_INSTALL_JAVA)
+        conf = SparkConf(loadDefaults=False).setAll(list(settings.items()))
+        conf.set("spark.driver.defaultJavaOptions", f"-Dlog4j2.configurationFile={quiet}")
+        # The JVM writes its first lines before any logging settings apply.
+        relay, pipe = os.pipe()
+        threading.Thread(target=_relay, args=(os.fdopen(relay, "rb"),), daemon=True).start()
+        with os.fdopen(pipe, "wb") as stderr:
+            gateway = launch_gateway(conf, {"stderr": stderr})
+        SparkContext._ensure_initialized(gateway=gateway)
+
+
+def _relay(lines: Iterable[bytes]) -> None:
+    for line in lines:
+        if not line.startswith(_NOISE):
+            os.write(2, line)
+
+
+def _replace_default_logging(quiet: str) -> None:
+    """Spark's default is to log every task. Settings that a cluster has made are kept."""
+    java = SparkContext._jvm
+    assert java is not None
+    log4j = java.org.apache.logging.log4j
+    source = log4j.LogManager.getContext(False).getConfiguration().getConfigurationSource()
+    if "org/apache/spark/log4j2" in (source.getLocation() or "org/apache/spark/log4j2"):
+        log4j.core.config.Configurator.reconfigure(java.java.net.URI(quiet))
 
 
 def is_classic(spark: SparkSession) -> bool:

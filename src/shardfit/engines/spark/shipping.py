@@ -10,6 +10,8 @@ from typing import Any
 
 from pyspark import cloudpickle
 
+from shardfit.errors import EngineError
+
 
 def _modules(folder: Any, package: str) -> Iterator[tuple[str, tuple[bool, str]]]:
     for entry in folder.iterdir():
@@ -34,7 +36,13 @@ def shipped(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     Files and artifacts cannot be added to every kind of session, but a closure always travels.
     """
     archive, digest = _archive()
-    pickled = cloudpickle.dumps(function)  # Now, since Spark Connect may capture values later.
+    try:
+        pickled = cloudpickle.dumps(function)  # Now, since Spark Connect may capture values later.
+    except Exception as error:
+        raise EngineError(
+            f"The model cannot be sent to Spark's workers: {error}. A Loss must not refer to a "
+            "session, a DataFrame, an open file or a lock."
+        ) from None
 
     # This is pickled by value, so it must not refer to anything in shardfit.
     def run(argument):  # type: ignore[no-untyped-def]

@@ -1,0 +1,67 @@
+"""Rows that were converted once, and are lent to one fit after another."""
+
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, cast
+
+import pyarrow as pa
+
+from shardfit.engines.base import Dataset, Engine
+from shardfit.errors import OptionError
+
+if TYPE_CHECKING:
+    from shardfit.engines.spark.engine import SparkEngine
+
+
+class Prepared:
+    """What `shardfit.prepare` returns. Pass it as the `data` of a fit."""
+
+    def __init__(self, dataset: Dataset, columns: Sequence[str]) -> None:
+        self._dataset = dataset
+        self._fields = {name: dataset.field(name) for name in columns}
+        self._engine = cast("SparkEngine", dataset.open(columns))
+        self._release = weakref.finalize(self, self._engine.close)
+        try:
+            self._engine.settle()
+            if self.route.endswith("each pass"):
+                raise OptionError(
+                    "This platform does not cache, so `prepare` needs `scratch`: a folder or URI "
+                    "that all workers share, such as one in a Unity Catalog volume."
+                )
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def names(self) -> Sequence[str]:
+        return list(self._fields)
+
+    @property
+    def route(self) -> str:
+        return self._engine.route
+
+    def field(self, name: str) -> pa.Field:
+        return self._fields[name]
+
+    def open(self, columns: Sequence[str]) -> Engine:
+        if not self._release.alive:
+            raise OptionError(
+                "The prepared data has been closed. Fit inside its `with` block, or prepare again."
+            )
+        if self.route == "direct":  # There was nothing to convert.
+            return self._dataset.open(columns)
+        return self._engine.lent(columns)
+
+    def close(self) -> None:
+        """Remove the scratch files or the cache."""
+        self._release()
+
+    def __enter__(self) -> "Prepared":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = self.route if self._release.alive else "closed"
+        return f"<shardfit.Prepared {len(self._fields)} columns, {state}>"

@@ -1,0 +1,45 @@
+"""Turning Spark's traces into errors that name their cause."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
+
+from shardfit import errors
+from shardfit.errors import EngineError, ShardfitError
+
+SPARK_ERRORS = (PySparkException, Py4JError)
+
+_MISSING_MODULE = re.compile(r"No module named '(\w+)|(\w+) >= [\d.]+ must be installed")
+_PYTHON_CAUSE = re.compile(r'^ +File ".*\n(?: .*\n)*([A-Za-z_][\w.]*(?:: .*)?)$', re.MULTILINE)
+_JAVA_CAUSE = re.compile(r"^(?:Caused by: |: )?([\w.$]+(?:Error|Exception): .+)$", re.MULTILINE)
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except SPARK_ERRORS as error:
+        raise _explained(error) from None
+
+
+def cause_of(error: Exception) -> str:
+    """The line that matters: a worker's Python exception, or else the innermost Java one."""
+    trace = str(error).partition("JVM stacktrace:")[0]
+    causes = _PYTHON_CAUSE.findall(trace) or _JAVA_CAUSE.findall(trace)
+    return str(causes[-1] if causes else trace.strip().partition("\n")[0])[:600]
+
+
+def _explained(error: Exception) -> ShardfitError:
+    if missing := _MISSING_MODULE.search(str(error)):
+        return EngineError(
+            f"A Spark worker's Python has no module `{missing[1] or missing[2].lower()}`. Install "
+            "it on every worker, or point PYSPARK_PYTHON at an environment that has it."
+        )
+    cause = cause_of(error)
+    name, _, message = cause.partition(": ")
+    if own := vars(errors).get(name.removeprefix("shardfit.errors.") if "." in name else ""):
+        return own(message)  # type: ignore[no-any-return]
+    return EngineError(f"Spark could not run the job: {cause}")

@@ -1,0 +1,82 @@
+"""Paths as Spark sees them: on its file systems, with its credentials."""
+
+import os
+import posixpath
+import re
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import unquote
+
+from pyspark.sql import SparkSession
+
+from shardfit.engines.sources.listing import DeltaError
+from shardfit.engines.spark.failures import SPARK_ERRORS
+from shardfit.engines.spark.session import is_classic
+
+_TABLE_LOGS = "{_delta_log,.hoodie,metadata/*.metadata.json}"
+
+
+def file_key(uri: str) -> str:
+    """One spelling for the several that Spark gives a file's URI."""
+    return re.sub(r"^file:/+", "/", unquote(uri))
+
+
+def loadable(path: str) -> str:
+    """A `file_key` as Spark's readers must be given it: with a scheme, and not as a pattern."""
+    return literal(f"file:{path}" if path.startswith("/") else path)
+
+
+def literal(path: str) -> str:
+    return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", path)
+
+
+def common_folder(paths: Sequence[str]) -> str:
+    return posixpath.commonprefix(paths).rpartition("/")[0]
+
+
+def hadoop_path(spark: SparkSession, path: str) -> tuple[Any, Any]:
+    """The JVM's file system for a path, and the path. Classic sessions only."""
+    assert spark._jvm is not None
+    located = spark._jvm.org.apache.hadoop.fs.Path(path)
+    return located.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf()), located
+
+
+def qualified(spark: SparkSession, path: str) -> str:
+    """A path with no scheme is on Spark's default file system, which may not be this machine's."""
+    if ":/" in path or not is_classic(spark):
+        return path
+    filesystem, _ = hadoop_path(spark, "/")
+    if filesystem.getUri().getScheme() == "file":
+        return path
+    return str(filesystem.makeQualified(hadoop_path(spark, os.path.expanduser(path))[1]).toString())
+
+
+def files_below(spark: SparkSession, pattern: str) -> list[str]:
+    """The files at any depth that Spark does not hide."""
+    reader = spark.read.format("binaryFile").option("recursiveFileLookup", True)
+    return reader.load(pattern).inputFiles()
+
+
+def _matches(spark: SparkSession, pattern: str) -> bool:
+    try:
+        if is_classic(spark):
+            filesystem, path = hadoop_path(spark, pattern)
+            return bool(filesystem.globStatus(path))
+        return bool(spark.read.format("binaryFile").load(pattern).schema)
+    except SPARK_ERRORS:  # Nothing is there, or access ends below this folder.
+        return False
+
+
+def refuse_managed_tables(spark: SparkSession, files: Sequence[str]) -> None:
+    """Look for a table's log in the folders above the first and the last file."""
+    folders = set()
+    for path in map(file_key, (min(files), max(files)) if files else ()):
+        while (path := path.rpartition("/")[0]) and not path.endswith(("/", ":")):
+            folders.add(path)
+    for folder in sorted(folders):
+        if _matches(spark, f"{loadable(folder)}/{_TABLE_LOGS}"):
+            raise DeltaError(
+                f"{folder} is a Delta, Hudi or Iceberg table: its files may hold rows that are not "
+                f'part of the data. Pass spark.read.format("delta").load("{folder}"), with the '
+                "table's own format, instead."
+            )

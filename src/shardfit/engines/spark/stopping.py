@@ -1,0 +1,68 @@
+"""Ctrl-C and SIGTERM: cancel our own Spark jobs, then unwind so that everything is released."""
+
+import contextlib
+import signal
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from shardfit.engines.spark.failures import SPARK_ERRORS
+from shardfit.engines.spark.session import is_classic
+
+
+class Terminated(KeyboardInterrupt, SystemExit):
+    """An exit, and an interrupt too, because only that makes py4j abandon a pending call."""
+
+
+def _terminate(number: int, _: Any) -> None:
+    error = Terminated()
+    error.code = 128 + number
+    raise error
+
+
+@contextlib.contextmanager
+def _handling(number: int, handler: Callable[..., Any], wanted: bool) -> Iterator[None]:
+    earlier = None
+    with contextlib.suppress(ValueError):  # Only the main thread may handle signals.
+        earlier = signal.signal(number, handler) if wanted else None
+    try:
+        yield
+    finally:
+        if earlier is not None:
+            with contextlib.suppress(ValueError):
+                signal.signal(number, earlier)
+
+
+def unwinding_on_sigterm() -> contextlib.AbstractContextManager[None]:
+    """By default SIGTERM ends Python with no cleanup. A program's own handler is left alone."""
+    return _handling(signal.SIGTERM, _terminate, signal.getsignal(signal.SIGTERM) == signal.SIG_DFL)
+
+
+@contextlib.contextmanager
+def cancellable(spark: SparkSession) -> Iterator[None]:
+    """Cancel the jobs started inside, if the wait for them is interrupted."""
+    if is_classic(spark):
+        context = spark.sparkContext
+        add, remove, cancel = context.addJobTag, context.removeJobTag, context.cancelJobsWithTag
+    else:
+        add, remove, cancel = spark.addTag, spark.removeTag, spark.interruptTag  # type: ignore[assignment]
+    tag = f"shardfit-{uuid.uuid4().hex}"
+    # PySpark's own handler cancels other threads' jobs too, through a connection that is busy.
+    is_pysparks = getattr(signal.getsignal(signal.SIGINT), "__module__", "").startswith("pyspark")
+    with _handling(signal.SIGINT, signal.default_int_handler, is_pysparks):
+        add(tag)
+        try:
+            yield
+        except (KeyboardInterrupt, SystemExit):
+            quietly(cancel, tag)
+            raise
+        finally:
+            quietly(remove, tag)
+
+
+def quietly(release: Callable[..., Any], *arguments: Any) -> None:
+    """A session that has already ended holds nothing, and must not hide the error that ended it."""
+    with contextlib.suppress(*SPARK_ERRORS, OSError, AttributeError):
+        release(*arguments)
