@@ -36,6 +36,11 @@ class LocalFits:
         blank = np.full(len(self.problem.space.free), np.nan)
         return np.array([blank if reply.beta is None else reply.beta for reply in self.replies])
 
+    @property
+    def lead_label(self) -> object:
+        roster = self.problem.centers.roster
+        return roster.labels[roster.lead]
+
     def mean(self, weights: Array | None = None) -> Array:
         """Over the usable fits, weighted by the centers' sizes unless `weights` are given."""
         weights = self.problem.centers.roster.weights if weights is None else weights
@@ -48,7 +53,7 @@ class LocalFits:
             cause = f" The commonest cause: {self._commonest_reason()}."
             raise ConvergenceError(
                 f"The method `{self.problem.settings.method}` needs a finite fit in at least "
-                f"{least:,} centers here, and {count:,} of {len(self.replies):,} have one."
+                f"{least:,} center{'s' * (least > 1)} here, and {count:,} of {len(self.replies):,} have one."
                 + (
                     f" Use {remedy}, or more centers."
                     if self.usable.all()
@@ -56,6 +61,15 @@ class LocalFits:
                 )
             )
         return self
+
+    def require_more_than_terms(self, remedy: str) -> "LocalFits":
+        """A regression across centers needs more of them than there are coefficients."""
+        return self.require(int(self.problem.space.free.sum()) + 1, remedy)
+
+    def require_lead(self, remedy: str) -> None:
+        lead = self.replies[self.problem.centers.roster.lead]
+        if lead.beta is None:
+            raise lead_has_no_fit(self.problem, lead, remedy)
 
     def columns(self) -> dict[str, Any]:
         """For `fit.centers`."""
@@ -115,6 +129,14 @@ def require_several_centers(problem: Problem) -> None:
             f"The method `{problem.settings.method}` combines several centers, but the data is "
             'one center. Set `centers` to a column or a number, or use method="exact".'
         )
+
+
+def lead_has_no_fit(problem: Problem, lead: LocalEstimate, remedy: str) -> ConvergenceError:
+    roster = problem.centers.roster
+    return ConvergenceError(
+        f"The lead center, `{roster.labels[roster.lead]}`, must stand for all the rest, but it has "
+        f"no finite fit: {lead.reason}. Use {remedy}, or fewer, larger centers."
+    )
 
 
 def null_start(problem: Problem) -> Array:

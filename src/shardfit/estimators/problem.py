@@ -15,6 +15,7 @@ from shardfit.errors import OptionError, suggestion
 from shardfit.estimators.null_model import NullModel
 from shardfit.model.families import Family
 from shardfit.numerics import Array
+from shardfit.requests.derivatives import Slopes
 from shardfit.requests.objective import Space
 
 # Below this many rows a pass is nearly free, so the fit is taken to the limit of precision.
@@ -97,6 +98,13 @@ class Pooled:
     pearson: float
     likelihood: Any
 
+    @classmethod
+    def at_optimum(cls, slopes: Slopes) -> "Pooled":
+        """For an estimate that is where its own objective wants it, so that no step remains."""
+        assert slopes.hessian is not None
+        gradient, information = 0 * slopes.gradient, slopes.hessian.matrix()
+        return cls(2 * slopes.loss, gradient, information, slopes.pearson, slopes.likelihood)
+
 
 @dataclass(frozen=True)
 class Separation:
@@ -114,8 +122,10 @@ class Estimate:
     separation: Separation | None = None
     covariance: Array | None = None  # The method's own, where the pooled one is not valid.
     has_standard_errors: bool = True
+    coefficients: Array | None = None  # In the formula's terms, where zeros must stay exact.
     penalty: str | None = None  # In words, with any setting that was chosen.
     local_fits: Array | None = None  # One row for each center; NaN where it has none.
     center_columns: dict[str, Any] = field(default_factory=dict)  # Further ones for `fit.centers`.
     tables: dict[str, dict[str, Any]] = field(default_factory=dict)  # By name, then by column.
     notes: tuple[str, ...] = ()  # Sentences for the summary.
+    doubt: str | None = None  # Why a local covariance would mislead, if it would.

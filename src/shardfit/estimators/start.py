@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from shardfit.errors import ConvergenceError
+from shardfit.model.families import Family
 from shardfit.model.layout import Layout
 from shardfit.numerics import Array
 from shardfit.numerics.newton import Objective, Point
@@ -41,7 +42,11 @@ def first_valid(objective: Objective, starts: Iterator[Array], space: Space) -> 
         point = objective(beta)
         if np.isfinite(point.loss):
             return point
-    raise ConvergenceError(
-        f"No starting values give a valid mean in every row for {space.family.description}. "
+    raise no_valid_start(space.family)
+
+
+def no_valid_start(family: Family) -> ConvergenceError:
+    return ConvergenceError(
+        f"No starting values give a valid mean in every row for {family.description}. "
         "Use the family's default link, or give `Control(start=...)`."
     )

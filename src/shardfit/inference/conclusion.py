@@ -33,7 +33,8 @@ def conclude(problem: Problem, estimate: Estimate) -> Conclusion:
     if cov_type == "local":
         assert estimate.covariance is not None
         dispersion = nan if family.estimates_dispersion else 1.0
-        return Conclusion(estimate.covariance, cov_type, nan, nan, nan, dispersion, nan, None)
+        covariance, doubt = estimate.covariance, estimate.doubt
+        return Conclusion(covariance, cov_type, nan, nan, nan, dispersion, nan, doubt)
     if cov_type == "model" and not family.is_likelihood:
         cov_type = "HC0"
 
@@ -69,6 +70,7 @@ def conclude(problem: Problem, estimate: Estimate) -> Conclusion:
             distance = float(np.sqrt(abs(step @ whitened)))
             doubt = _doubt(problem, estimate, step, covariance, distance)
     aic = family.aic(pooled.likelihood, pooled.deviance, rows, rank)
+    aic = aic if estimate.has_standard_errors else nan
     null_deviance = problem.null.deviance()
     return Conclusion(
         covariance, cov_type, pooled.deviance, null_deviance, aic, dispersion, distance, doubt

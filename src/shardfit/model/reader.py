@@ -19,6 +19,7 @@ from shardfit.numerics.hashing import uniform
 from shardfit.numerics.keyed import KeyedSums
 
 _ROW_BITS = 40
+_CHECKED_ROWS = 16
 
 
 def columns_of_batch(batch: pa.RecordBatch) -> dict[str, pa.Array]:
@@ -57,6 +58,10 @@ class Reader:
         block = self.design.block(frame).having(**vectors)
         if census is None:
             return block
+        if first_row == 0:
+            # A user's loss is tried both near each response and near zero.
+            y = block.y[:_CHECKED_ROWS]
+            inputs.family.check(np.tile(y, 2), np.concatenate([y, 0 * y]))
         census.centers, examples = _count_by_center(block, partition)
         if isinstance(inputs.centers, Variable):
             values = keyed["center"].take(examples if kept is None else kept[examples])

@@ -74,7 +74,7 @@ class Findings:
 
 @dataclass(frozen=True)
 class _Runs:
-    """Run number r is repetition r // cells of cell r % cells, so any range of runs is a fair mix."""
+    """Run number r is repetition r // cells of cell r % cells, so any range is a fair mix."""
 
     repeat: Callable[[Cell, np.random.Generator], list[dict[str, Any]]]
     cells: Sequence[Cell]

@@ -1,0 +1,52 @@
+"""Yin's Corollary 3.1: a covariance for which only the lead sends more than O(d) numbers."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from shardfit.estimators import curvature
+from shardfit.estimators.curvature import Gradients
+from shardfit.estimators.local_fits import LocalFits
+from shardfit.estimators.problem import Estimate
+from shardfit.numerics import Array
+from shardfit.requests.moments import GradientSpread
+
+_UNLIKE = 4.0  # The centers' gradients may vary this many times more than the lead's rows explain.
+_CHANCE = 12.0  # And more with few centers, whose variance is itself uncertain.
+
+
+def require_enough(fits: LocalFits) -> None:
+    """Refuse before any round is spent."""
+    if fits.problem.settings.cov_type == "local":
+        remedy = 'cov_type="model"'
+        fits.require_more_than_terms(remedy).require_lead(remedy)
+
+
+def with_local_covariance(
+    estimate: Estimate, fits: LocalFits, gradients: Gradients, spread: Array | None = None
+) -> Estimate:
+    """W Q11 W' / N, if the user asked for it. Q11, the `spread`, holds any dispersion."""
+    problem, centers = fits.problem, fits.problem.centers
+    if problem.settings.cov_type != "local":
+        return estimate
+    if spread is None:
+        spread = centers.ask_lead(GradientSpread(problem.family, estimate.beta)).covariance()
+    inverse = curvature.required("gm", fits, gradients)
+    covariance = inverse @ spread @ inverse.T / centers.roster.weights.sum()
+    doubt = _doubt(fits, gradients, spread)
+    return replace(estimate, covariance=(covariance + covariance.T) / 2, doubt=doubt)
+
+
+def _doubt(fits: LocalFits, gradients: Gradients, spread: Array) -> str | None:
+    """The corollary takes the centers to be alike. Their gradients show whether they are."""
+    weights, free = fits.problem.centers.roster.weights, fits.problem.space.free
+    between = weights @ (gradients.means - gradients.mean) ** 2 / (len(weights) - 1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = float(np.mean(between[free] / spread.diagonal()[free]))
+    if not ratio > _UNLIKE + _CHANCE / (len(weights) - 1):
+        return None
+    return (
+        f"The centers' gradients vary {ratio:.3g} times as much as the rows of the lead, "
+        f'`{fits.lead_label}`, explain. With centers so unlike, cov_type="local" would mislead, so '
+        'p-values and intervals are withheld. Use cov_type="model", or random centers.'
+    )
