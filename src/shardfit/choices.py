@@ -6,7 +6,8 @@ from math import inf
 from numbers import Real
 
 from shardfit.control import require_count
-from shardfit.errors import OptionError
+from shardfit.errors import LimitError, OptionError
+from shardfit.limits import MAX_FOLD_FITS
 
 METHODS = (
     *("exact", "average", "dlsa", "csl", "mg", "gm", "mg_onestep", "gm_onestep"),
@@ -49,6 +50,11 @@ class ElasticNet:
         if not (isinstance(self.l1_ratio, Real) and 0 <= self.l1_ratio <= 1):
             raise OptionError(f"`l1_ratio` must lie from 0 to 1, not {self.l1_ratio!r}.")
         require_count("folds", self.folds, least=2)
+        if (fits := self.folds * len(self.alphas)) > MAX_FOLD_FITS:
+            raise LimitError(
+                f"Cross-validation would take {fits:,} fits, past the limit of {MAX_FOLD_FITS:,}. "
+                "Give fewer alphas or `folds`."
+            )
 
     @property
     def alphas(self) -> tuple[float, ...]:

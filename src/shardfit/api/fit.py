@@ -52,7 +52,7 @@ def fit(
     method: "exact", or one of the estimators that communicate less.
     centers: None for the data's partitions, a column name, or a number of random centers.
     rounds: for "csl", "mg" and "gm", that many published steps; None iterates to convergence.
-    penalty: "firth" or an `ElasticNet`.
+    penalty: "firth", "flic" (Firth's, with the intercept refitted) or an `ElasticNet`.
     cov_type: "model", "HC0", "HC1", "local", or "cluster" with `cluster` naming a column.
     engine: "spark" or "local". By default, Spark for a DataFrame or under a running session.
     control, csv: rarely needed settings, and how to read CSV files.

@@ -14,6 +14,7 @@ from shardfit.model.families import Family, NegativeBinomial
 _ITERATED = ("csl", "mg", "gm")
 _ONE_STEP = ("mg_onestep", "gm_onestep")
 _RARE_EVENT = ("rmle", "us", "ipw", "subsample")
+_FIRTH = ("firth", "flic")
 _OWN_COVARIANCE = ("us", "subsample")
 _LOCAL_COVARIANCE = ("mg", "gm", *_ONE_STEP)
 
@@ -39,7 +40,7 @@ def check_settings(
     subsample = method if isinstance(method, Subsample) else Subsample()
     method = "subsample" if isinstance(method, Subsample) else one_of("method", method, METHODS)
     if penalty is not None and not isinstance(penalty, ElasticNet):
-        penalty = one_of("penalty", penalty, ["firth"])
+        penalty = one_of("penalty", penalty, _FIRTH)
     if not isinstance(control, Control | None):
         raise OptionError(f"`control` must be a shardfit.Control, not {type(control).__name__}.")
     require_count("seed", seed, least=0)
@@ -66,7 +67,7 @@ def _rules(family: Family, settings: Settings, cluster: str | None) -> list[tupl
             f'{family.description}. Use method="exact" or "gm", which take every family.',
         ),
         (
-            penalty == "firth" and not is_logistic,
+            penalty in _FIRTH and not is_logistic,
             f"Firth's penalty needs the binomial family with the logit link, not "
             f'{family.description}. Use method="exact" with an ElasticNet penalty, or none.',
         ),
@@ -75,6 +76,10 @@ def _rules(family: Family, settings: Settings, cluster: str | None) -> list[tupl
             estimates_theta and method != "exact",
             f'Estimating theta needs method="exact". To use `{method}`, give theta, as in '
             "NegativeBinomial(2.0).",
+        ),
+        (
+            estimates_theta and penalty,
+            "A penalised fit cannot estimate theta. Give it, as in NegativeBinomial(2.0).",
         ),
         (
             isinstance(penalty, ElasticNet) and cov_type != "model",

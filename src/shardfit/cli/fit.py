@@ -34,7 +34,7 @@ def register(commands: Any) -> None:
     model.add_argument("--weights", metavar="COLUMN")
     model.add_argument("--weight-type", help=" or ".join(WEIGHT_TYPES))
     model.add_argument("--offset", metavar="COLUMN")
-    model.add_argument("--penalty", help="firth or elastic_net")
+    model.add_argument("--penalty", help="firth, flic (Firth, then the intercept) or elastic_net")
     model.add_argument("--alpha", type=float, action="append", help="repeat it to cross-validate")
     model.add_argument("--l1-ratio", type=float, help="1 is the lasso, 0 ridge; default 0.5")
     model.add_argument("--folds", type=int, help="for cross-validation; default 5")

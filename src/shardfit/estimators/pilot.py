@@ -4,6 +4,7 @@ A poor sample may cost passes, but cannot change the answer.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from shardfit.model.layout import Levels
 from shardfit.model.vetting import levels_found, vet
 from shardfit.numerics import Array
 from shardfit.numerics.newton import Point, minimise
+from shardfit.requests.base import Tally
 from shardfit.requests.derivatives import Curvature, Derivatives, Slopes
 from shardfit.requests.objective import Space
 from shardfit.requests.survey import CrossProduct, Spread
@@ -57,13 +59,13 @@ class Pilot:
         scales, gram = decorrelate(sample, centre(sample, extent))
         space = Space(family, find_aliases(gram, scales.noise(sample))[0], scales.reach)
         pilot = cls(sample, space, scales, None)
-        return pilot._fitted(gram.diagonal() / extent.rows) if pilot.is_affordable else pilot
+        return pilot.fitted(gram.diagonal() / extent.rows) if pilot.is_affordable else pilot
 
     @property
     def is_affordable(self) -> bool:
         return self.sample.layout.width <= _WIDEST_FIT
 
-    def _fitted(self, mean_squares: Array) -> "Pilot":
+    def fitted(self, mean_squares: Array) -> "Pilot":
         """Fit with a light ridge, since a sample often has no events in some rare level."""
         sample, space, layout = self.sample, self.space, self.sample.layout
         weight = sample.roster.weights.sum()
@@ -137,10 +139,16 @@ class Opening:
     problem: Problem
     pilot: Pilot | None = None
     slopes: Slopes | None = None  # At the pilot's estimate.
+    rider_reply: Any = None
 
 
-def open_with_pilot(centers: Centers, family: Family, settings: Settings) -> Opening:
-    """Guess the design from a sample, so that the survey can also be the first Newton pass."""
+def open_with_pilot(
+    centers: Centers, family: Family, settings: Settings, rider: Tally[Any] | None = None
+) -> Opening:
+    """Guess the design from a sample, so that the survey can also be the first Newton pass.
+
+    Given a `rider`, the survey answers that instead.
+    """
     inputs = centers.inputs
     rows = _ROWS * (2 if any(v.is_factor for v in inputs.formula.predictors) else 1)
     sample = centers.sample(min(rows, _NUMBERS // len(inputs.columns)))
@@ -148,7 +156,9 @@ def open_with_pilot(centers: Centers, family: Family, settings: Settings) -> Ope
     while pilot := Pilot.fit(sample, family, levels):
         complete = bool(pilot.space.free.all())
         also: dict = {} if complete else {"gram": CrossProduct(), "extent": Spread()}
-        if pilot.beta is not None:
+        if rider:
+            also["rider"] = rider
+        elif pilot.beta is not None:
             # With only dense columns, the sample's Hessian is good enough for a first step.
             skip_hessian = complete and not sample.layout.coded
             curvature: Curvature | None = None if skip_hessian else "observed"
@@ -171,5 +181,7 @@ def open_with_pilot(centers: Centers, family: Family, settings: Settings) -> Ope
         slopes = replies.get("slopes")
         if slopes and not slopes.loss <= _MISLED * pilot.null_loss * centers.roster.weights.sum():
             return Opening(problem)
-        return Opening(problem, pilot if pilot.is_affordable else None, slopes)
-    return Opening(pose_pooled(centers, family, settings))
+        guide = pilot if pilot.is_affordable else None
+        return Opening(problem, guide, slopes, replies.get("rider"))
+    problem = pose_pooled(centers, family, settings)
+    return Opening(problem, rider_reply=centers.ask(rider) if rider else None)

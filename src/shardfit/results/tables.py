@@ -22,7 +22,8 @@ def assemble(problem: Problem, estimate: Estimate, conclusion: Conclusion) -> Fi
     df = np.nan if conclusion.doubt else stats.df_residual if uses_t else np.inf
     limits = estimate.separation.limits if estimate.separation else {}
 
-    values = problem.to_formula @ estimate.beta
+    given = estimate.coefficients
+    values = problem.to_formula @ estimate.beta if given is None else given.copy()
     values[~problem.space.free] = np.nan
     values[list(limits)] = list(limits.values())
     covariance = in_formula_terms(problem, conclusion.covariance)

@@ -1,0 +1,94 @@
+"""All events and a sample of non-events (Wang, Zhang and Wang 2021, arXiv:2110.13048)."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import expit
+
+from shardfit import limits
+from shardfit.errors import ConvergenceError, SeparationError
+from shardfit.estimators import separation
+from shardfit.estimators.case_control import RareOpening, on_driver, refuse_past
+from shardfit.estimators.exact import exact
+from shardfit.estimators.pilot import Opening
+from shardfit.estimators.problem import Estimate, Problem, Separation
+from shardfit.numerics.linear import independent_columns, invert_free, submatrix
+from shardfit.numerics.newton import Point
+from shardfit.requests.gather import Thinned
+from shardfit.requests.survey import CrossProduct
+
+_FLOOR = 0.1  # Of the mean chance.
+_PER_LEVEL = 20  # The non-events to expect from even the rarest level of a factor.
+_LOG_SCALES = (-50.0, 50.0)
+
+
+def subsample(rare: RareOpening) -> Estimate:
+    problem = rare.problem
+    request = _plan(rare)
+    _refuse_too_many(rare, request)
+    blocks = problem.centers.ask(request)
+    kept = f"{sum(map(len, blocks)):,} of {problem.centers.census.stored_rows:,.0f} rows"
+    if estimate := _fit(rare, on_driver(problem, blocks)):
+        note = f"Fitted to {kept}: every event, and non-events chosen by their risk"
+        return replace(estimate, notes=(note,))
+    note = f"The subsample of {kept} could not determine every term, so this is the exact fit."
+    return replace(exact(rare.opening, rare.pilot), notes=(note,))
+
+
+def _plan(rare: RareOpening) -> Thinned:
+    """Scale the chances so that `ratio` non-events are kept for each event."""
+    settings, centers = rare.problem.settings, rare.problem.centers
+    events, controls = centers.roster.events.sum(), rare.sample.non_events.rows()
+    share = settings.subsample.ratio * events / (centers.roster.weights.sum() - events)
+    floor = 1.0 if share >= 1 else _FLOOR * share
+    risks, (low, high) = expit(controls.eta(rare.pilot)), _LOG_SCALES
+    while high - low > 1e-6:
+        middle = (low + high) / 2
+        mean = np.average((np.exp(middle) * risks).clip(floor, 1), weights=controls.weights)
+        low, high = (middle, high) if mean < share else (low, middle)
+    ends = np.cumsum([len(group.columns) for group in centers.layout.coded], dtype=int)
+    cell_floors = np.split(_PER_LEVEL / rare.sample.cells.clip(_PER_LEVEL), ends)[:-1]
+    return Thinned(rare.pilot, float(np.exp(high)), floor, tuple(cell_floors), settings.seed)
+
+
+def _refuse_too_many(rare: RareOpening, request: Thinned) -> None:
+    sample = rare.sample
+    controls = sample.non_events.rows()
+    missed = (1 - request.chances(controls)) ** np.ceil(controls.vectors["weights"])
+    rows = sample.events.seen + sample.non_events.seen * (1 - missed.mean())
+    rows = min(rows, rare.problem.centers.census.stored_rows)
+    task = f"The method `subsample` would gather about {rows:,.0f} rows on the driver"
+    remedy = 'method="exact", which gathers none, or a smaller `Subsample(ratio)`'
+    refuse_past(limits.MAX_GATHERED_BYTES, rows * (rare.row_bytes + 8), task, remedy)
+
+
+def _fit(rare: RareOpening, gathered: Problem) -> Estimate | None:
+    """None if the subsample lacks something that all the rows have."""
+    free = gathered.space.free
+    gram = submatrix(gathered.centers.ask(CrossProduct()).matrix(), free)
+    if not independent_columns(gram, gathered.noise[free]).all():
+        return None
+    try:
+        own = exact(Opening(gathered), rare.pilot)
+    except (ConvergenceError, SeparationError):
+        return None
+    confirmed = None
+    if own.separation and not (confirmed := _confirmed(rare.problem, own.separation)):
+        return None
+    assert own.pooled is not None
+    covariance = invert_free(own.pooled.information, confirmed.free if confirmed else free)
+    if covariance is None:
+        return None
+    return Estimate(own.beta, own.family, separation=confirmed, covariance=covariance)
+
+
+def _confirmed(problem: Problem, found: Separation) -> Separation | None:
+    """The subsample's separation, if no row that was left out breaks it."""
+    escaped = None
+    for direction in found.directions:
+        unused = 0 * direction
+        point = Point(unused, 0.0, unused, unused, direction, change=1.0)
+        if (escaped := separation.prove(problem, point, escaped)) is None:
+            return None
+    assert escaped is not None
+    return separation.describe(problem, escaped) if (escaped.free == found.free).all() else None
