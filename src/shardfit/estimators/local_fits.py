@@ -50,15 +50,13 @@ class LocalFits:
         """Refuse to go on with fewer than `least` usable fits."""
         count = int(self.usable.sum())
         if count < least:
-            cause = f" The commonest cause: {self._commonest_reason()}."
+            advice = f"Use {remedy}, or more centers."
+            if reason := self._commonest_reason():
+                advice = f"The commonest cause: {reason}. Use {remedy}, or fewer, larger centers."
             raise ConvergenceError(
                 f"The method `{self.problem.settings.method}` needs a finite fit in at least "
-                f"{least:,} center{'s' * (least > 1)} here, and {count:,} of {len(self.replies):,} have one."
-                + (
-                    f" Use {remedy}, or more centers."
-                    if self.usable.all()
-                    else f"{cause} Use {remedy}, or fewer, larger centers."
-                )
+                f"{least:,} of the centers, and {count:,} of {len(self.replies):,} have one. "
+                + advice
             )
         return self
 

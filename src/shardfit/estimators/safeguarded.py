@@ -7,8 +7,6 @@ This converges for any convex loss, while replies stay O(d).
 from dataclasses import replace
 from itertools import islice
 
-import numpy as np
-
 from shardfit.errors import ConvergenceError
 from shardfit.estimators import curvature
 from shardfit.estimators.curvature import Gradients
@@ -58,27 +56,29 @@ def safeguarded(fits: LocalFits, kind: str) -> Estimate:
     step = newton_step(pooled.gradient, pooled.information, problem.space.free)
     if step is None or not settled or not descent.confirms(step, pooled.gradient, may_separate):
         return _finish_exactly(fits, beta, "gradients alone did not reach the optimum")
+    if descent.change(step) <= _ROUNDING:  # In a perfect fit, standard errors are rounding too.
+        pooled = replace(pooled, gradient=0 * step)
     return replace(estimate, pooled=pooled)
 
 
 class _Descent:
-    value: GradientSums
-
     def __init__(self, problem: Problem, start: Gradients) -> None:
         self.problem, self.latest = problem, start
+        self.beta, self.value = start.beta, start.total
 
     def run(self, inverse_mean_hessian: Array) -> tuple[Array, bool]:
         """The estimate, and whether it has settled."""
         inverse = inverse_mean_hessian / self.problem.centers.roster.weights.sum()
-        points = bfgs.iterates(self._evaluate, self.latest.beta, self.latest.total, inverse)
-        for self.beta, self.value, step in islice(points, self.problem.settings.control.max_rounds):
-            if self._is_small(step, self.value.gradient, _LAST_STEP):
-                return self.beta + step, True
+        points = bfgs.iterates(self._evaluate, self.beta, self.value, inverse)
+        for beta, value, step in islice(points, self.problem.settings.control.max_rounds):
+            self.beta, self.value = beta, value
+            if self._is_small(step, value.gradient, _LAST_STEP):
+                return beta + step, True
         return self.beta, False
 
     def confirms(self, newton: Array, gradient: Array, may_separate: bool) -> bool:
         """Whether the true Newton step is as small as the estimated one was."""
-        if may_separate and self._change(newton) > _RUNNING_AWAY:
+        if may_separate and self.change(newton) > _RUNNING_AWAY:
             return False
         is_own_rule = self.problem.settings.control.tolerance is not None
         return is_own_rule or self._is_small(newton, gradient, _PROMISED)
@@ -89,12 +89,12 @@ class _Descent:
         self.latest = Gradients.at(self.problem, beta)
         return self.latest.total
 
-    def _change(self, step: Array) -> float:
+    def change(self, step: Array) -> float:
         return self.problem.space.change(step, self.beta, self.value.loss, self.value.curvature)
 
     def _is_small(self, step: Array, gradient: Array, standard_errors: float) -> bool:
         family, tolerance = self.problem.family, self.problem.settings.control.tolerance
-        if self._change(step) <= (tolerance or _ROUNDING):
+        if self.change(step) <= (tolerance or _ROUNDING):
             return True
         is_known = family.is_likelihood and not family.estimates_dispersion
         dispersion = 1.0 if is_known else self.value.dispersion

@@ -1,6 +1,8 @@
-# TO THIS FILE'S OWNER: the rare-events helper overwrote your uncommitted version by accident at
-# 00:40. This is rebuilt from your call sites so that the tree imports. Please write yours again.
-"""Moments of the rows' gradients, for the one-step bias and the local covariance."""
+"""What the lead computes for Yin's Proposition 3.1, in O(n d^2) and with no d^3 tensor.
+
+A row with prior weight w adds w times its gradient to its center's, and so w^2 to a covariance.
+A repeated row adds once for each repeat. Means divide by the sum of the weights.
+"""
 
 from dataclasses import dataclass
 
@@ -14,58 +16,79 @@ from shardfit.numerics import Array
 from shardfit.requests.base import Sums, Tally
 
 
+def _squared_weights(block: Block) -> Array:
+    return block.weighted(np.ones(len(block))) ** 2 / block.vectors.get("frequency", 1.0)
+
+
 @dataclass
 class GradientMoments(Sums):
-    weight: float
-    gradient: Array
-    products: Gram
+    """Sums over the rows' gradients g, under weights w or squared weights v."""
+
+    v_gg: Gram
+    w_g: Array
+    v_g: Array
+    w: float = 0.0
+    v: float = 0.0
 
     def covariance(self) -> Array:
-        mean = self.gradient / self.weight
-        return self.products.matrix() / self.weight - np.outer(mean, mean)
+        """Q11."""
+        mean = self.w_g / self.w
+        cross = np.outer(mean, self.v_g - self.v * mean / 2)
+        return (self.v_gg.matrix() - cross - cross.T) / self.w
 
 
 @dataclass(frozen=True)
 class GradientSpread(Tally[GradientMoments]):
     family: Family
     beta: Array
-    label = "spread of gradients"
+    label = "score covariance"
 
     def empty(self, layout: Layout) -> GradientMoments:
-        return GradientMoments(0.0, np.zeros(layout.width), Gram(layout))
+        return GradientMoments(Gram(layout), np.zeros(layout.width), np.zeros(layout.width))
 
     def add(self, reply: GradientMoments, block: Block) -> None:
-        if len(block):
-            slope = self.family.evaluate(block.y, block.eta(self.beta))[1]
-            reply.weight += block.total(np.ones(len(block)))
-            reply.gradient += block.transpose_times(block.weighted(slope))
-            reply.products.add(block, block.weighted(slope**2))
+        if not len(block):
+            return
+        slope, v = self.family.evaluate(block.y, block.eta(self.beta))[1], _squared_weights(block)
+        reply.v_gg.add(block, v * slope**2)
+        reply.w_g += block.transpose_times(block.weighted(slope))
+        reply.v_g += block.transpose_times(v * slope)
+        reply.w += block.total(np.ones(len(block)))
+        reply.v += float(v.sum())
 
 
 @dataclass
-class BendSums(Sums):
-    w_third: Array  # The third derivative, applied twice to the direction.
-    bend: float  # The second, applied twice.
-    with_gradient: Array  # That, times the row's gradient.
+class BendMoments(Sums):
+    """Sums over each row's h = u' (its Hessian) u, and its third derivative applied twice to u."""
 
-    def covariance_with(self, moments: GradientMoments) -> Array:
-        return (self.with_gradient - moments.gradient * self.bend / moments.weight) / moments.weight
+    w_third: Array
+    v_gh: Array
+    w_h: float = 0.0
+    v_h: float = 0.0
+
+    def covariance_with(self, gradients: GradientMoments) -> Array:
+        """Q12 applied to u."""
+        g, h = gradients.w_g / gradients.w, self.w_h / gradients.w
+        return (self.v_gh - g * self.v_h - h * (gradients.v_g - gradients.v * g)) / gradients.w
 
 
 @dataclass(frozen=True)
-class Bend(Tally[BendSums]):
+class Bend(Tally[BendMoments]):
     family: Family
     beta: Array
-    direction: Array
-    label = "third derivatives"
+    u: Array
+    label = "bias terms"
 
-    def empty(self, layout: Layout) -> BendSums:
-        return BendSums(np.zeros(layout.width), 0.0, np.zeros(layout.width))
+    def empty(self, layout: Layout) -> BendMoments:
+        return BendMoments(np.zeros(layout.width), np.zeros(layout.width))
 
-    def add(self, reply: BendSums, block: Block) -> None:
-        if len(block):
-            eta, squares = block.eta(self.beta), block.weighted(block.times(self.direction) ** 2)
-            _, slope, curvature = self.family.evaluate(block.y, eta)
-            reply.w_third += block.transpose_times(self.family.third(block.y, eta) * squares)
-            reply.bend += float(curvature @ squares)
-            reply.with_gradient += block.transpose_times(slope * curvature * squares)
+    def add(self, reply: BendMoments, block: Block) -> None:
+        if not len(block):
+            return
+        eta, moved, v = block.eta(self.beta), block.times(self.u) ** 2, _squared_weights(block)
+        _, slope, curvature = self.family.evaluate(block.y, eta)
+        h, third = curvature * moved, self.family.third(block.y, eta) * moved
+        reply.w_third += block.transpose_times(block.weighted(third))
+        reply.v_gh += block.transpose_times(v * slope * h)
+        reply.w_h += block.total(h)
+        reply.v_h += float(v @ h)

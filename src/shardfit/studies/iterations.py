@@ -83,5 +83,5 @@ STUDY = Study(
     summarise=summarise,
     plot=plot,
     remark="Median relative distances from the exact fit; newton uses the pooled Hessian.\n"
-    "The paper finds mg and gm under `paper_bound`; `within_bound` is the share of our runs that are.",
+    "The paper finds mg and gm under `paper_bound`; `within_bound` is the share of runs that are.",
 )
