@@ -3,7 +3,7 @@
 MAX_COEFFICIENTS = 10_000
 MAX_CENTERS = 100_000
 MAX_EFFECTS = 1_000  # Marginal effects in one call: each is a sweep of every batch.
-MAX_COPIED_BYTES = 128 << 20  # The events that `us` and `ipw` send to every center.
+MAX_COPIED_BYTES = 64 << 20  # The events that `us` and `ipw` send to every center.
 MAX_GATHERED_BYTES = 512 << 20  # What a rare-event method holds on the driver.
 MAX_FOLD_FITS = 2000  # Folds times alphas, in cross-validation.
 MAX_SINGLE_ROW_LEVELS = 500  # A larger factor with a level for every row is an ID.

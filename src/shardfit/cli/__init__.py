@@ -4,11 +4,11 @@ import sys
 from collections.abc import Sequence
 
 from shardfit import __version__
-from shardfit.cli import fit, study
+from shardfit.cli import ask, fit, predict, study
 from shardfit.cli.parser import Finished, Parser
 from shardfit.errors import OptionError, ShardfitError
 
-_COMMANDS = (fit, study)
+_COMMANDS = (fit, predict, ask, study)
 _INTERRUPTED = 130
 
 

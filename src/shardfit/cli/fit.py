@@ -1,6 +1,8 @@
 """`shardfit fit`."""
 
+import argparse
 import functools
+import sys
 import warnings
 from typing import Any
 
@@ -10,6 +12,7 @@ from shardfit.cli.reading import add_csv_flags, add_engine_flags, spark_if_asked
 from shardfit.control import Control
 from shardfit.errors import OptionError, ShardfitWarning
 
+_REPORT = "report.html"
 _FAMILIES = (
     "gaussian (default), binomial, poisson, gamma, inverse_gaussian, quasibinomial, quasipoisson, "
     "negative_binomial, negative_binomial(THETA), tweedie(POWER) or pseudo_huber(DELTA)"
@@ -26,6 +29,11 @@ def register(commands: Any) -> None:
     parser.add_argument("--conf", metavar="FILE", help="a TOML file with any of these settings")
     parser.add_argument("--out", metavar="DIR", help="where to save the model and its report")
     parser.add_argument("--overwrite", action="store_true", help="replace a model saved there")
+    parser.add_argument(
+        "--report",
+        action=argparse.BooleanOptionalAction,
+        help="write report.html too (the default), which reads the data once more",
+    )
 
     model = parser.add_argument_group("the model")
     model.add_argument("--formula", help="such as 'late ~ carrier + log(distance)'")
@@ -66,11 +74,12 @@ def _run(parser: Parser, options: dict[str, Any]) -> None:
         if name not in options:
             parser.error(f"`{flag}` is required, on the command line or in the --conf file")
     out, overwrite = options.pop("out", None), options.pop("overwrite", False)
+    with_report = options.pop("report", True)
     _gather_settings(options)
 
     from shardfit.api.fit import fit
     from shardfit.engines.sources.csv_options import CsvOptions
-    from shardfit.results import storage
+    from shardfit.results import report, storage
 
     csv = take(options, CsvOptions)
     with spark_if_asked(options), warnings.catch_warnings():
@@ -81,7 +90,28 @@ def _run(parser: Parser, options: dict[str, Any]) -> None:
         result = fit(csv=csv, **options)
         print(result.summary(), flush=True)
         if out:
-            print(f"\nSaved to {storage.save(result, out, overwrite)}")
+            # The model is saved first, with a page that needs neither data nor plots.
+            extras = {_REPORT: report.bare_report(result).html.encode()} if with_report else {}
+            print(f"\nSaved to {storage.save(result, out, overwrite, extras)}", flush=True)
+            if with_report:
+                _complete_report(result, out, options, csv)
+
+
+def _complete_report(result: Any, out: str, options: dict[str, Any], csv: Any) -> None:
+    """Whatever fails here, the job has succeeded: the model is saved."""
+    from shardfit.engines.stores import open_store
+    from shardfit.results.report import full_report
+
+    reading = {"engine": options.get("engine"), "csv": csv, "control": options["control"]}
+    try:
+        diagnostics = result.diagnostics(options["data"], **reading)
+    except Exception as error:
+        diagnostics = f"The diagnostics failed: {error}"
+        print(f"shardfit: warning: {diagnostics}", file=sys.stderr)
+    try:
+        open_store(out).write(_REPORT, full_report(result, diagnostics).html.encode())
+    except Exception as error:
+        print(f"shardfit: warning: {_REPORT} has only the summary: {error}", file=sys.stderr)
 
 
 def _gather_settings(options: dict[str, Any]) -> None:

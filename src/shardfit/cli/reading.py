@@ -12,15 +12,16 @@ from shardfit.choices import ENGINES
 from shardfit.errors import OptionError
 
 
-def add_engine_flags(parser: argparse.ArgumentParser) -> None:
+def add_engine_flags(parser: argparse.ArgumentParser, progress: bool = True) -> None:
     group = parser.add_argument_group("where it runs")
     group.add_argument("--master", help="run on Spark: local[*], spark://... or sc://...")
     group.add_argument("--engine", help=f"{' or '.join(ENGINES)}; by default Spark only if running")
-    group.add_argument(
-        "--progress",
-        action=argparse.BooleanOptionalAction,
-        help="show a progress bar; by default on terminals",
-    )
+    if progress:
+        group.add_argument(
+            "--progress",
+            action=argparse.BooleanOptionalAction,
+            help="show a progress bar; by default on terminals",
+        )
 
 
 def add_csv_flags(parser: argparse.ArgumentParser) -> None:

@@ -1,17 +1,20 @@
 """Reading rows under a model that is already fitted, and so knows its columns and levels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from shardfit.choices import ENGINES
-from shardfit.engines.base import Dataset
+from shardfit.control import Control
+from shardfit.engines.base import Dataset, Engine
 from shardfit.engines.choice import open_dataset
 from shardfit.engines.sources.csv_options import CsvOptions
 from shardfit.errors import DataError, OptionError, listing, suggestion
-from shardfit.model.columns import Kind, kind_of
+from shardfit.model.columns import Kind, Level, kind_of
 from shardfit.model.design import Design
 from shardfit.model.expressions import Column, nodes_of
 from shardfit.model.formula import Variable
@@ -20,6 +23,7 @@ from shardfit.numerics import Array
 
 Columns = Mapping[str, pa.Array]
 
+UNSEEN_REMEDY = "Recode or filter those rows."
 _SORTS = {Kind.TEXT: "text", Kind.DATE: "dates", Kind.TIMESTAMP: "timestamps"}
 
 
@@ -34,12 +38,17 @@ def column_kinds(variables: Sequence[Variable]) -> dict[str, Kind | None]:
 
 
 def open_checked(
-    rows: Any, variables: Sequence[Variable], engine: str | None, csv: CsvOptions | None
+    rows: Any,
+    variables: Sequence[Variable],
+    engine: str | None,
+    csv: CsvOptions | None,
+    control: Control | None = None,
 ) -> Dataset:
     """Open the data, if it has the variables' columns with the kinds they had at fitting."""
     if engine not in (None, *ENGINES):
         raise OptionError(f"There is no engine {engine!r}. Choose from {listing(ENGINES)}.")
-    data = open_dataset(rows, engine, csv)
+    # The rows are read once, so a cache would only take memory.
+    data = open_dataset(rows, engine, csv, replace(control or Control(), cache_bytes=0))
     names = set(data.names)
     for name, kind in column_kinds(variables).items():
         if name not in names:
@@ -60,6 +69,17 @@ def open_checked(
     return data
 
 
+def reading(
+    rows: Any,
+    variables: Sequence[Variable],
+    engine: str | None,
+    csv: CsvOptions | None,
+    control: Control | None,
+) -> closing[Engine]:
+    data = open_checked(rows, variables, engine, csv, control)
+    return closing(data.open(list(column_kinds(variables))))
+
+
 def usable_rows(design: Design, frame: Frame, unseen_remedy: str | None) -> Array:
     """Mark the complete rows. An unseen level is an error, or missing if there is no remedy."""
     missing, infinite = frame.gaps()
@@ -69,11 +89,7 @@ def usable_rows(design: Design, frame: Frame, unseen_remedy: str | None) -> Arra
     for name in frame.codes:
         unseen = usable & (frame.recoded(name, design.codes[name], -1) < 0)
         if unseen_remedy and unseen.any():
-            levels = sorted(frame.levels_present(name, unseen))
-            raise DataError(
-                f"`{name}` has the level{'s' * (len(levels) > 1)} {listing(levels)}, which the "
-                f"model was not fitted with. {unseen_remedy}"
-            )
+            raise unseen_error(name, frame.levels_present(name, unseen), unseen_remedy)
         usable &= ~unseen
     for name, mask in infinite.items():
         if (mask & usable).any():
@@ -82,3 +98,16 @@ def usable_rows(design: Design, frame: Frame, unseen_remedy: str | None) -> Arra
                 "Filter those rows, or set the value to null."
             )
     return usable
+
+
+def unseen_error(name: str, levels: set[Level], remedy: str) -> DataError:
+    return DataError(
+        f"`{name}` has the level{'s' * (len(levels) > 1)} {listing(sorted(levels))}, which the "
+        f"model was not fitted with. {remedy}"
+    )
+
+
+def slices_of(columns: Columns, rows: int, step: int) -> Iterator[tuple[Columns, int]]:
+    for start in range(0, rows, step):
+        size = min(step, rows - start)
+        yield {name: values.slice(start, size) for name, values in columns.items()}, size

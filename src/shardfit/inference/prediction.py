@@ -7,7 +7,7 @@ import numpy as np
 from shardfit.engines.parts import batch_rows
 from shardfit.errors import OptionError
 from shardfit.inference.fitted import FittedModel
-from shardfit.inference.new_rows import Columns, explanatory, usable_rows
+from shardfit.inference.new_rows import UNSEEN_REMEDY, Columns, explanatory, slices_of, usable_rows
 from shardfit.inference.wald import critical_value
 from shardfit.model.block import Block
 from shardfit.model.formula import columns_used
@@ -15,18 +15,7 @@ from shardfit.model.frame import Frame
 from shardfit.model.links import quiet
 from shardfit.numerics import Array
 
-_UNSEEN_REMEDY = (
-    'Recode or filter those rows, or give them a null with unseen="null" (`--unseen null`).'
-)
-
-
-def limiting_eta(model: FittedModel, block: Block) -> Array:
-    """The linear predictor, infinite in the rows that separation predicts perfectly."""
-    eta = block.eta(model.beta)
-    if not model.directions:
-        return eta
-    signs = block.limit_signs(model.directions)
-    return np.where(signs == 0, eta, np.copysign(np.inf, signs))
+_NULL_REMEDY = UNSEEN_REMEDY + ' Or give them a null, with unseen="null" (`--unseen null`).'
 
 
 def withheld_because(model: FittedModel) -> str | None:
@@ -84,19 +73,18 @@ class Predictor:
         design = self.model.design
         results = np.full((len(self.outputs), rows), np.nan)
         step = batch_rows(len(design.layout.dense_columns))
-        for start in range(0, rows, step):
-            count = min(step, rows - start)
-            some = {name: values.slice(start, count) for name, values in columns.items()}
+        for index, (some, count) in enumerate(slices_of(columns, rows, step)):
             frame = Frame.read(explanatory(design), some, count, design.states)
-            usable = usable_rows(design, frame, None if self.nulls_unseen else _UNSEEN_REMEDY)
+            usable = usable_rows(design, frame, None if self.nulls_unseen else _NULL_REMEDY)
             kept = np.flatnonzero(usable)
             block = design.block(frame if usable.all() else frame.take(kept))
-            results[:, start + kept] = self._predict(block)
+            results[:, index * step + kept] = self._predict(block)
         return results
 
     @quiet
     def _predict(self, block: Block) -> list[Array]:
-        link, eta = self.model.family.link, limiting_eta(self.model, block)
+        link = self.model.family.link
+        eta = block.limiting(block.eta(self.model.beta), self.model.directions)
         if self.critical is None:
             return [eta if self.on_link_scale else link.mean(eta)]
         margin = self.critical * np.sqrt(block.quadratic(self.model.covariance).clip(0))

@@ -73,11 +73,10 @@ class Block:
 
     def limit_signs(self, directions: Sequence[Array]) -> Array:
         """-1 or 1 for rows that the directions send to infinity, else 0. Earlier ones win."""
-        signs = np.zeros(len(self))
-        for direction in reversed(directions):
-            moved = self.times(direction)
-            signs = np.where(np.abs(moved) > UNMOVED, np.sign(moved), signs)
-        return signs
+        return np.sign(self.limiting(np.zeros(len(self)), directions))
+
+    def limiting(self, eta: Array, directions: Sequence[Array]) -> Array:
+        return at_limit(eta, [self.times(direction) for direction in directions])
 
     def transpose_times(self, per_row: Array) -> Array:
         """X' r."""
@@ -146,6 +145,13 @@ class Block:
             key: np.concatenate([b.vectors[key] for b in blocks]) for key in blocks[0].vectors
         }
         return Block(blocks[0].layout, np.concatenate([b.dense for b in blocks], axis=1), vectors)
+
+
+def at_limit(eta: Array, moves: Sequence[Array] | Array) -> Array:
+    """`eta`, but infinite in the rows that some direction moves."""
+    for moved in reversed(moves):
+        eta = np.where(np.abs(moved) > UNMOVED, np.copysign(np.inf, moved), eta)
+    return eta
 
 
 def scaled(values: Array, by: Array | None) -> Array:

@@ -7,17 +7,23 @@ import textwrap
 from html import escape
 from typing import TYPE_CHECKING
 
-import pandas as pd
-
 from shardfit.errors import listing
 from shardfit.model.columns import Kind
+from shardfit.results.display import (
+    Cells,
+    cells_of,
+    html_facts,
+    html_table,
+    measure,
+    printable,
+    text_table,
+)
 
 if TYPE_CHECKING:
     from shardfit.results.fit import Fit
 
 _WIDTH = 92
 _LONGEST_FORMULA = 400
-_SMALLEST_P = 1e-300
 
 
 class Summary(str):
@@ -33,13 +39,13 @@ class Summary(str):
 
 
 def summarise(fit: Fit) -> Summary:
-    facts, table, remarks = _facts(fit), _table(fit.coefficients), _remarks(fit)
+    facts, table, remarks = facts_of(fit), cells_of(fit.coefficients), remarks_of(fit)
     summary = Summary(_as_text(facts, table, remarks))
     summary.html = _as_html(facts, table, remarks)
     return summary
 
 
-def _facts(fit: Fit) -> dict[str, str]:
+def facts_of(fit: Fit) -> dict[str, str]:
     stats, design = fit.stats, fit.model.design
     formula = textwrap.shorten(design.formula.text, _LONGEST_FORMULA, placeholder=" ...")
     facts = {"Formula": formula, "Family": fit.model.family.description}
@@ -56,7 +62,8 @@ def _facts(fit: Fit) -> dict[str, str]:
         rarer, rank = min(stats.events, stats.weight - stats.events), stats.nobs - stats.df_residual
         outcome = "events" if rarer == stats.events else "non-events"
         facts["Events"] = (
-            f"{stats.events:,.0f} ({_event(fit)}); {rarer / max(rank, 1):,.1f} {outcome} per coefficient"
+            f"{stats.events:,.0f} ({_event(fit)}); "
+            f"{rarer / max(rank, 1):,.1f} {outcome} per coefficient"
         )
     facts["Centers"] = f"{len(fit.centers):,} ({stats.engine} engine, {stats.route})"
     if stats.penalty:
@@ -79,36 +86,7 @@ def _event(fit: Fit) -> str:
     return f"{response.name} = {True if response.kind is Kind.BOOLEAN else 1}"
 
 
-def _table(coefficients: pd.DataFrame) -> list[list[str]]:
-    formats = {"term": str, "statistic": lambda value: _number(value, ".2f"), "p_value": _p_value}
-    columns = [
-        [name, *map(formats.get(name, _figure), coefficients[name].tolist())]
-        for name in coefficients.columns
-    ]
-    return [list(row) for row in zip(*columns, strict=True)]
-
-
-def _number(value: float, form: str) -> str:
-    return "NaN" if math.isnan(value) else format(value, form)
-
-
-def _figure(value: float) -> str:
-    return _number(value, ".5f" if value == 0 or 1e-3 <= abs(value) < 1e6 else ".3e")
-
-
-def _p_value(value: float) -> str:
-    return (
-        f"<{_SMALLEST_P:g}"
-        if value < _SMALLEST_P
-        else _number(value, ".4f" if value >= 1e-3 else ".1e")
-    )
-
-
-def _measure(value: float) -> str:
-    return _number(value, ",.1f" if abs(value) >= 1000 else ".5g")
-
-
-def _remarks(fit: Fit) -> list[str]:
+def remarks_of(fit: Fit) -> list[str]:
     stats, design = fit.stats, fit.model.design
     remarks = []
     if fit.coefficients["p_value"].notna().any():
@@ -127,59 +105,29 @@ def _remarks(fit: Fit) -> list[str]:
         remarks.append(f"Reference levels: {', '.join(references)}")
     if not math.isnan(stats.deviance):
         remarks.append(
-            f"Deviance {_measure(stats.deviance)} on {stats.df_residual:,} degrees of freedom "
-            f"(null {_measure(stats.null_deviance)})"
+            f"Deviance {measure(stats.deviance)} on {stats.df_residual:,} degrees of freedom "
+            f"(null {measure(stats.null_deviance)})"
         )
     if fit.model.family.estimates_dispersion and not math.isnan(stats.dispersion):
-        remarks.append(f"Dispersion {_measure(stats.dispersion)}")
+        remarks.append(f"Dispersion {measure(stats.dispersion)}")
     if not math.isnan(stats.aic):
-        remarks.append(f"AIC {_measure(stats.aic)}")
+        remarks.append(f"AIC {measure(stats.aic)}")
     if fit.aliased:
         remarks.append(f"Aliased with earlier terms, and dropped: {listing(fit.aliased, 50)}")
     return [*remarks, *fit.notes, *fit.cautions]
 
 
-def _as_text(facts: dict[str, str], table: list[list[str]], remarks: list[str]) -> str:
-    table = [[_printable(cell) for cell in row] for row in table]
-    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+def _as_text(facts: dict[str, str], table: Cells, remarks: list[str]) -> str:
     lines = [_wrapped(f"{name:<8} {value}", indent=9) for name, value in facts.items()]
-    rows = [
-        "  ".join([term.ljust(first), *map(str.rjust, cells, widths)]) for term, *cells in table
-    ]
-    return "\n".join([*lines, "", *rows, "", *(_wrapped(remark, indent=2) for remark in remarks)])
+    return "\n".join([*lines, "", text_table(table), "", *(_wrapped(r, indent=2) for r in remarks)])
 
 
 def _wrapped(text: str, indent: int) -> str:
     return textwrap.fill(
-        _printable(text), _WIDTH, subsequent_indent=" " * indent, break_on_hyphens=False
+        printable(text), _WIDTH, subsequent_indent=" " * indent, break_on_hyphens=False
     )
 
 
-def _printable(text: str) -> str:
-    """A level may hold control characters, which a terminal would obey."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def _as_html(facts: dict[str, str], table: list[list[str]], remarks: list[str]) -> str:
-    def row(cells: list[str], tags: list[str], numeric: bool) -> str:
-        sides = ["left", *["right" if numeric else "left"] * (len(cells) - 1)]
-        parts = zip(cells, tags, sides, strict=True)
-        return (
-            "<tr>"
-            + "".join(f'<{t} style="text-align:{s}">{escape(c)}</{t}>' for c, t, s in parts)
-            + "</tr>"
-        )
-
-    header, *body = table
-    return "".join(
-        [
-            '<div class="shardfit-summary"><table class="facts">',
-            *(row(list(fact), ["th", "td"], False) for fact in facts.items()),
-            '</table><table class="terms">',
-            row(header, ["th"] * len(header), True),
-            *(row(cells, ["td"] * len(cells), True) for cells in body),
-            "</table>",
-            *(f"<p>{escape(remark)}</p>" for remark in remarks),
-            "</div>",
-        ]
-    )
+def _as_html(facts: dict[str, str], table: Cells, remarks: list[str]) -> str:
+    paragraphs = "".join(f"<p>{escape(remark)}</p>" for remark in remarks)
+    return f'<div class="shardfit-summary">{html_facts(facts)}{html_table(table)}{paragraphs}</div>'

@@ -11,13 +11,17 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from shardfit.engines.base import Dataset, Plan
 from shardfit.engines.mapping import RowMap, conformed, plain_schema
+from shardfit.engines.output import OutputFolder
+from shardfit.engines.sources.listing import printable
 from shardfit.engines.sources.parquet import ParquetSource
 from shardfit.engines.spark.crossing import by_position, field_of
 from shardfit.engines.spark.datasets import FrameDataset, SourceDataset, parquet_frame
+from shardfit.engines.spark.failures import plain_errors
 from shardfit.engines.spark.feeds import FileFeed
-from shardfit.engines.spark.jobs import Batches, plain_errors
-from shardfit.engines.spark.session import parallelism
+from shardfit.engines.spark.jobs import Batches
+from shardfit.engines.spark.session import is_one_machine, parallelism
 from shardfit.engines.spark.shipping import shipped
+from shardfit.errors import StorageError
 from shardfit.model.columns import is_text
 
 
@@ -101,3 +105,26 @@ def _restored(frame: Any, kind: pa.DataType, at: int) -> pa.Array:
         return pa.array(values.to_numpy(), mask=frame[f"null{at}"].to_numpy()).cast(kind)
     array = pa.array(values, pa.large_string() if is_text(kind) else pa.float64(), from_pandas=True)
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def write_frame(dataset: Dataset, function: RowMap, out: str, overwrite: bool) -> None:
+    frame = map_frame(spark_frame(dataset), function)
+    is_local = ":/" not in out or out.startswith("file:")
+    is_here = is_local and is_one_machine(frame.sparkSession)
+    if not is_here and not overwrite:  # Spark's committer hides the parts until all are written.
+        _save(frame, out, "errorifexists")
+        return
+    if is_local and not is_here:
+        raise StorageError(
+            "On a cluster, `--overwrite` needs a URI that pyarrow can open too, so that nothing "
+            "but earlier predictions is removed. Give such a URI, or a new folder."
+        )
+    folder = OutputFolder(out, overwrite)
+    place = f"file:{folder.root}" if folder.is_local else printable(out).rstrip("/")
+    with folder.drafting() as draft:
+        _save(frame, f"{place}/{draft}", "append")
+
+
+def _save(frame: DataFrame, path: str, mode: str) -> None:
+    with plain_errors():
+        frame.write.parquet(path, mode)

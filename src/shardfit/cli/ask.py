@@ -1,0 +1,120 @@
+"""`shardfit ask`: questions to a saved model."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from shardfit.cli.parser import Parser
+from shardfit.cli.reading import add_csv_flags, add_engine_flags, spark_if_asked, take
+from shardfit.errors import StorageError
+
+_FLAGS = {
+    "wald_tests": "a Wald test of each term",
+    "ratios": "odds or rate ratios",
+    "intervals": "confidence intervals",
+    "marginal_effects": "average marginal effects over DATA",
+    "diagnostics": "deviance, calibration, and AUC or overdispersion on DATA",
+    "report": "write report.html to --out; with DATA it shows calibration",
+}
+# Options that mean nothing without one of some others.
+_NEEDS = {
+    "marginal_effects": ["data"],
+    "diagnostics": ["data"],
+    "report": ["out"],
+    "data": ["marginal_effects", "diagnostics", "report"],
+    "level": ["ratios", "intervals", "marginal_effects"],
+    "column": ["marginal_effects"],
+    "bins": ["diagnostics"],
+    "out": [*_FLAGS, "test", "lr_test"],
+}
+
+
+def register(commands: Any) -> None:
+    about = "print a saved model's tests, effects or diagnostics; by default, its summary"
+    parser = commands.add_parser("ask", help=about, description=f"P{about[1:]}.")
+    parser.set_defaults(command=functools.partial(_run, parser))
+    parser.add_argument("model", metavar="MODEL", help="the folder that `shardfit fit` wrote")
+    parser.add_argument("data", nargs="?", metavar="DATA", help="Parquet or CSV rows to use")
+    parser.add_argument("--out", metavar="DIR", help="also write each table there as Parquet")
+    parser.add_argument("--overwrite", action="store_true", help="replace earlier answers there")
+    questions = parser.add_argument_group("questions (give any number)")
+    for name, text in _FLAGS.items():
+        questions.add_argument(_flag(name), action="store_true", help=text)
+    questions.add_argument("--test", metavar="HYPOTHESIS", help="such as 'a - b = 0, c = 1'")
+    questions.add_argument("--lr-test", metavar="OTHER", help="against a nested saved model")
+    questions.add_argument("--level", type=float, help="of intervals; default 0.95")
+    questions.add_argument("--column", action="append", help="only its effects; repeatable")
+    questions.add_argument("--bins", type=int, help="for calibration; default 10")
+    add_engine_flags(parser, progress=False)
+    add_csv_flags(parser)
+
+
+def _flag(name: str) -> str:
+    return "DATA" if name == "data" else "--" + name.replace("_", "-")
+
+
+def _run(parser: Parser, options: dict[str, Any]) -> None:
+    for name, needed in _NEEDS.items():
+        if name in options and not options.keys() & needed:
+            parser.error(f"`{_flag(name)}` needs {' or '.join(map(_flag, needed))}")
+
+    from shardfit.engines.output import refuse_to_touch
+    from shardfit.engines.stores import open_store
+    from shardfit.results.display import cells_of, text_table
+    from shardfit.results.fit import load
+    from shardfit.results.storage import writing
+
+    with spark_if_asked(options):
+        fit = load(options["model"])
+        answers = _answers(fit, options)
+        if not answers:
+            print(fit.summary())
+        store = open_store(options["out"]) if "out" in options else None
+        if store and "data" in options:
+            for name in answers:
+                refuse_to_touch(options["data"], f"{options['out']}/{name}")
+        if store and "overwrite" not in options:
+            with writing(store):
+                for name in filter(store.exists, answers):
+                    raise StorageError(
+                        f"{store.label} already holds {name}. Choose another folder, or replace "
+                        "it with `--overwrite`."
+                    )
+        for name, answer in answers.items():
+            result, stem = answer(), name.removesuffix(".parquet")
+            if stem != name:
+                title = stem.replace("_", " ").capitalize().replace("Lr", "Likelihood-ratio")
+                print(f"{title}\n{text_table(cells_of(result))}\n", flush=True)
+            if store:
+                content = result.encode() if stem == name else result.to_parquet(index=False)
+                with writing(store):
+                    store.write(name, content)
+        if store:
+            print(f"Saved to {store.label}")
+
+
+def _answers(fit: Any, options: dict[str, Any]) -> dict[str, Callable[[], Any]]:
+    """For each question that was asked: its file, and how to get what goes in it."""
+    from shardfit.engines.sources.csv_options import CsvOptions
+    from shardfit.results.fit import load
+
+    data, level = options.get("data"), options.get("level", 0.95)
+    reading = {"engine": options.get("engine"), "csv": take(options, CsvOptions)}
+    diagnose = functools.cache(lambda: fit.diagnostics(data, options.get("bins", 10), **reading))
+    tables = {
+        "wald_tests": fit.wald_tests,
+        "test": lambda: fit.test(options["test"]),
+        "lr_test": lambda: fit.lr_test(load(options["lr_test"])),
+        "ratios": lambda: fit.ratios(level),
+        "intervals": lambda: fit.intervals(level),
+        "marginal_effects": lambda: fit.marginal_effects(
+            data, options.get("column"), level, **reading
+        ),
+        "diagnostics": lambda: diagnose().measures,
+    }
+    answers = {f"{name}.parquet": answer for name, answer in tables.items() if name in options}
+    if "diagnostics" in options:
+        answers["calibration.parquet"] = lambda: diagnose().calibration
+    if "report" in options:
+        answers["report.html"] = lambda: fit.report(data and diagnose()).html
+    return answers

@@ -1,0 +1,65 @@
+"""Calibration and AUC, from one pass over the rows."""
+
+from typing import Any
+
+import numpy as np
+
+from shardfit.engines.base import Engine
+from shardfit.engines.centers import Centers
+from shardfit.inference.fitted import FittedModel
+from shardfit.inference.new_rows import UNSEEN_REMEDY, unseen_error
+from shardfit.model.census import Census
+from shardfit.model.inputs import Inputs
+from shardfit.model.vetting import vet
+from shardfit.numerics import Array
+from shardfit.requests.diagnostics import Agreement, Diagnose
+
+
+def inputs_of(model: FittedModel) -> Inputs:
+    design = model.design
+    return Inputs(design.formula, model.family, design.states, model.weights, model.frequency)
+
+
+def agreement_over(engine: Engine, model: FittedModel) -> tuple[Agreement, Census]:
+    centers, request = (
+        Centers(engine, inputs_of(model)),
+        Diagnose(model.family, model.beta, model.directions),
+    )
+    agreement = centers.survey(model.design, agreement=request)["agreement"]
+    census = centers.census
+    # Only these of its checks apply: new rows may well have a single level of a factor.
+    if census.faults or not census.stored_rows:
+        vet(centers.inputs, census)
+    for name, levels in census.levels.items():
+        if unseen := levels.difference(model.design.levels[name]):
+            raise unseen_error(name, unseen, UNSEEN_REMEDY)
+    return agreement, census
+
+
+def calibration(cells: Array, bins: int, dispersion: float) -> dict[str, Any]:
+    """Bins of about equal weight, by prediction. Tied predictions stay together."""
+    shares = cells[3] / cells[3].sum()
+    places = np.floor((np.cumsum(shares) - shares / 2) * bins)
+    starts = np.flatnonzero(np.diff(places, prepend=-1))
+    rows, weight, observed, predicted, variance = np.add.reduceat(cells[2:], starts, axis=1)
+    return {
+        "bin": np.arange(len(starts)) + 1,
+        "rows": rows.round().astype(np.int64),
+        "predicted": predicted / weight,
+        "observed": observed / weight,
+        "std_error": np.sqrt(dispersion * variance.clip(0)) / weight,
+    }
+
+
+def auc(cells: Array) -> tuple[float, float]:
+    """The area under the ROC curve, and the most by which it can differ from the exact one.
+
+    Pairs in one cell count a half. That is exact for ties, and off by a half otherwise.
+    """
+    lowest, highest, _, weight, events = cells[:5]
+    others = (weight - events).clip(0)
+    pairs = events.sum() * others.sum()
+    if not pairs:
+        return np.nan, np.nan
+    area = events @ (np.cumsum(others) - others / 2)
+    return float(area / pairs), float((events * others)[lowest < highest].sum() / 2 / pairs)
