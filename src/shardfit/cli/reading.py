@@ -9,6 +9,7 @@ from dataclasses import fields
 from typing import Any
 
 from shardfit.choices import ENGINES
+from shardfit.engines.launch import active_session, is_submitted
 from shardfit.errors import OptionError
 
 
@@ -43,8 +44,6 @@ def take(options: dict[str, Any], settings: type) -> Any:
 
 def drop_overruled_master(from_file: dict[str, Any], flags: dict[str, Any]) -> None:
     """A job file's `master` is only a default: spark-submit and `--engine local` win over it."""
-    from shardfit.engines.choice import is_submitted
-
     if is_submitted() or flags.get("engine") == "local":
         from_file.pop("master", None)
 
@@ -57,13 +56,13 @@ def spark_if_asked(options: dict[str, Any]) -> Iterator[None]:
     master, engine = options.pop("master", None), options.get("engine")
     if master and engine == "local":
         raise OptionError("`--master` runs on Spark, but `--engine` is local. Give only one.")
-    if master and choice.is_submitted():
+    if master and is_submitted():
         raise OptionError(
             "`--master` comes too late: the cluster is already chosen. Give it to spark-submit, "
             "before the script's name, or leave it out."
         )
     wanted = master or engine == "spark" or (engine is None and choice.spark_is_running())
-    if not wanted or choice.active_session():
+    if not wanted or active_session():
         yield
         return
     spark = choice.spark_session(master)

@@ -1,11 +1,12 @@
 """Choosing the engine for the data. Nothing here imports pyspark unless it is wanted."""
 
 import os
-import sys
+import warnings
 from typing import Any
 
 from shardfit.control import Control
 from shardfit.engines.base import Dataset
+from shardfit.engines.launch import PANDAS_WARNING, active_session, is_submitted
 from shardfit.engines.local import LocalDataset
 from shardfit.engines.prepared import Prepared
 from shardfit.engines.sources.csv_options import CsvOptions
@@ -17,29 +18,12 @@ def is_spark_frame(data: Any) -> bool:
     return type(data).__module__.startswith("pyspark.sql") and hasattr(data, "mapInArrow")
 
 
-def active_session() -> Any:
-    """This thread's Spark session, or else the program's, or None."""
-    if "pyspark.sql" not in sys.modules:
-        return None
-    from pyspark.errors import PySparkRuntimeError
-    from pyspark.sql import SparkSession
-
-    try:
-        return SparkSession.active()
-    except PySparkRuntimeError:
-        return None
-
-
-def is_submitted() -> bool:
-    """Whether spark-submit or Databricks started this program, and so chose its cluster."""
-    return bool(os.environ.keys() & {"PYSPARK_GATEWAY_PORT", "DATABRICKS_RUNTIME_VERSION"})
-
-
 def spark_is_running() -> bool:
     return is_submitted() or "SPARK_REMOTE" in os.environ or active_session() is not None
 
 
 def spark_session(master: str | None = None) -> Any:
+    warnings.filterwarnings("ignore", PANDAS_WARNING)
     try:
         from shardfit.engines.spark.session import session
     except ModuleNotFoundError as error:

@@ -4,7 +4,6 @@ import os
 import shutil
 import sys
 import threading
-import warnings
 from collections.abc import Iterable
 from importlib import resources
 
@@ -12,7 +11,7 @@ from pyspark import SparkConf, SparkContext
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
-from shardfit.engines.choice import active_session
+from shardfit.engines.launch import PANDAS_WARNING, active_session
 from shardfit.engines.spark.failures import SPARK_ERRORS, cause_of, plain_errors
 from shardfit.errors import EngineError
 
@@ -20,8 +19,6 @@ _INSTALL_JAVA = (
     "Spark needs Java 17, which was not found. Install it with `sudo apt-get install "
     "openjdk-17-jre-headless` or `conda install -c conda-forge openjdk=17`, or set JAVA_HOME."
 )
-# Rows reach shardfit as Arrow, so this warning does not concern it.
-PANDAS_WARNING = "PySpark does not yet fully support pandas"
 _NOISE = (b"WARNING: Using incubator modules", b"Setting default log level", b"To adjust logging")
 
 
@@ -32,7 +29,6 @@ def session(master: str | None = None) -> SparkSession:
     builder = SparkSession.builder
     if "DATABRICKS_RUNTIME_VERSION" in os.environ:
         return builder.getOrCreate()
-    warnings.filterwarnings("ignore", PANDAS_WARNING)
     try:
         if master and master.startswith("sc://"):
             return builder.remote(master).getOrCreate()
@@ -93,6 +89,8 @@ def _replace_default_logging(quiet: str) -> None:
     """Spark's default is to log every task. Settings that a cluster has made are kept."""
     java = SparkContext._jvm
     assert java is not None
+    # Spark would otherwise load its default later, over ours. The flag makes it do so silently.
+    java.org.apache.spark.SparkConf().initializeLogIfNecessary(False, True)
     log4j = java.org.apache.logging.log4j
     source = log4j.LogManager.getContext(False).getConfiguration().getConfigurationSource()
     if "org/apache/spark/log4j2" in (source.getLocation() or "org/apache/spark/log4j2"):
@@ -112,4 +110,5 @@ def parallelism(spark: SparkSession) -> int:
     if is_classic(spark):
         return spark.sparkContext.defaultParallelism
     with plain_errors():  # A range has one partition for each core.
-        return int(spark.range(1 << 16).selectExpr("max(spark_partition_id())").collect()[0][0]) + 1
+        partitions = spark.range(1 << 16).selectExpr("spark_partition_id() AS id")
+        return int(partitions.selectExpr("max(id)").collect()[0][0]) + 1

@@ -1,0 +1,141 @@
+"""A real Spark Connect server whose Python has no shardfit. Run by test_servers.py."""
+
+import os
+import signal
+import threading
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from pyspark.errors import AnalysisException
+from samples import assert_same_fit, simulate, write_files
+from servers import ROOT, free_port, python_without, server
+
+import shardfit
+from shardfit.choices import METHODS
+
+MODEL = "binary ~ x + h"
+pytestmark = pytest.mark.filterwarnings("ignore::shardfit.ShardfitWarning")
+
+
+@pytest.fixture(scope="module")
+def spark(tmp_path_factory):
+    from shardfit.engines.choice import spark_session
+
+    home, port = tmp_path_factory.mktemp("connect"), free_port()
+    with server(
+        "spark-submit",
+        *("--class", "org.apache.spark.sql.connect.service.SparkConnectServer"),
+        *("--master", "local[2]", "--driver-java-options", "-XX:TieredStopAtLevel=1"),
+        *("--conf", "spark.ui.enabled=false"),
+        *("--conf", "spark.connect.grpc.binding.address=127.0.0.1"),
+        *("--conf", f"spark.connect.grpc.binding.port={port}"),
+        folder=home / "server",
+        port=port,
+        PYSPARK_PYTHON=python_without(home / "python"),
+    ):
+        session = spark_session(f"sc://127.0.0.1:{port}")
+        yield session
+        session.stop()
+
+
+@pytest.fixture
+def serverless(spark, monkeypatch):
+    def refuse(*_, **__):
+        raise AnalysisException("[NOT_SUPPORTED_WITH_SERVERLESS]")
+
+    for name in ("persist", "cache", "unpersist", "checkpoint", "localCheckpoint"):
+        monkeypatch.setattr(type(spark.range(1)), name, refuse)
+    monkeypatch.setattr(type(spark.conf), "set", refuse)
+    return spark
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return write_files(simulate(6000), tmp_path_factory.mktemp("data") / "visits", 6)
+
+
+def both(data, folder, **options):
+    fit = shardfit.fit(data, MODEL, family="binomial", **options)
+    assert_same_fit(fit, shardfit.fit(folder, MODEL, family="binomial", engine="local", **options))
+    return fit
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_method(serverless, folder, method):
+    assert both(serverless.read.parquet(str(folder)), folder, method=method).stats.route == "direct"
+
+
+def test_table_with_no_cache(serverless, folder):
+    serverless.read.parquet(str(folder)).write.saveAsTable("visits")
+    fit = both("visits", folder, method="dlsa", centers="site")
+    assert fit.stats.route == "spark-reader, each pass"
+    with pytest.raises(shardfit.OptionError, match="needs `scratch`"):
+        shardfit.prepare("visits", ["x"])
+
+
+def test_cache_freezes_a_random_plan(spark):
+    noise = "cast(reflect('java.lang.Math', 'random') AS double)"
+    with shardfit.prepare(spark.range(0, 400, 1, 2).selectExpr(f"{noise} AS y", "id")) as rows:
+        assert rows.route == "spark-reader, cached"
+        assert_same_fit(shardfit.fit(rows, "y ~ 1"), shardfit.fit(rows, "y ~ 1"))
+
+
+def test_save_load_and_predict(serverless, folder, tmp_path):
+    fit, out = shardfit.fit(folder, MODEL, family="binomial", engine="local"), tmp_path / "m [1]"
+    shardfit.fit(folder, "real ~ z", engine="local").save(out.as_uri())
+    assert shardfit.load(out).stats.events is None
+    with pytest.raises(shardfit.StorageError, match="already holds"):
+        fit.save(out)
+    fit.save(out, overwrite=True)
+    assert (out / "manifest.json").is_dir()
+    pd.testing.assert_frame_equal(pd.read_parquet(out / "coefficients.parquet"), fit.coefficients)
+    assert_same_fit(shardfit.load(out.as_uri()), fit)
+    fit.save(out.as_uri(), overwrite=True)
+    assert (out / "manifest.json").is_file()
+    with pytest.raises(shardfit.StorageError, match="relative path"):
+        fit.save("model")
+
+    predicted = fit.predict(serverless.read.parquet(str(folder))).toPandas()
+    expected = fit.predict(predicted.drop(columns="prediction"))
+    np.testing.assert_allclose(predicted["prediction"], expected["prediction"])
+
+
+def test_delta_folder_is_refused(spark, tmp_path):
+    folder = write_files(simulate(9), tmp_path / "table", 1)
+    (folder / "_delta_log").mkdir()
+    with pytest.raises(shardfit.DataError, match="Delta"):
+        shardfit.fit(folder, MODEL)
+
+
+def test_interrupt_frees_the_cores(spark, tmp_path):
+    def endless(batches):
+        (tmp_path / str(os.getpid())).touch()
+        time.sleep(600)
+        yield from batches
+
+    def interrupt():
+        while len(list(tmp_path.iterdir())) < 2:
+            time.sleep(0.05)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        shardfit.fit(spark.range(0, 9, 1, 2).mapInArrow(endless, "id long"), "id ~ 1")
+    assert spark.range(3).count() == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "truth"),
+    [("quick_start", [-2, 0.02, 0.5]), ("unlike_centers", [-0.5, 1]), ("rare_events", [-6, 1])],
+)
+def test_notebook(serverless, tmp_path, name, truth):
+    source = (ROOT / "notebooks" / f"{name}.py").read_text()
+    assert source.startswith("# Databricks notebook source\n")
+    cells, names = source.replace("/Volumes/main/default", str(tmp_path)), {}
+    for cell in cells.split("# COMMAND ----------"):
+        exec(cell, names)
+    table = (names.get("fit") or names["fits"]["exact"]).coefficients
+    assert (abs(table["estimate"] - truth) < 4 * table["std_error"]).all()
+    assert not list(tmp_path.glob("shardfit/shardfit-*"))

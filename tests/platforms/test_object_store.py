@@ -1,0 +1,50 @@
+"""Reading, saving and scratch files on an S3-compatible server on loopback."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from samples import assert_same_fit, simulate
+
+import shardfit
+from shardfit.engines.sources.listing import resolve
+
+VARIABLES = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ACCESS_KEY_ID": "dummy",
+    "AWS_SECRET_ACCESS_KEY": "dummy",
+}
+
+
+@pytest.fixture
+def query(monkeypatch, engine, request):
+    for name, value in VARIABLES.items():
+        monkeypatch.setenv(name, value)
+        if engine == "spark":  # New settings make Spark start new Python workers.
+            monkeypatch.setitem(
+                request.getfixturevalue("spark").sparkContext.environment, name, value
+            )
+    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    _, port = server.get_host_and_port()
+    yield f"?endpoint_override=127.0.0.1:{port}&scheme=http&region=us-east-1"
+    server.stop()
+
+
+def test_fit_save_and_overwrite(query, engine, request):
+    store, bucket = resolve(f"s3://on-{engine}{query}&allow_bucket_creation=true")
+    store.create_dir(bucket)
+    rows, out = simulate(500), f"s3://{bucket}/model{query}"
+    pq.write_table(pa.Table.from_pandas(rows), f"{bucket}/data/a.parquet", filesystem=store)
+    expected = shardfit.fit(rows, "real ~ x + h")
+
+    fit = shardfit.fit(f"s3a://{bucket}/data{query}", "real ~ x + h", engine=engine)
+    assert_same_fit(fit, expected)
+    shardfit.fit(rows, "real ~ z").save(out)
+    fit.save(out, overwrite=True)
+    assert_same_fit(shardfit.load(out), expected)
+
+    if engine == "spark":
+        frame = request.getfixturevalue("spark").createDataFrame(rows).coalesce(1)
+        control = shardfit.Control(scratch=f"s3://{bucket}/scratch{query}")
+        assert_same_fit(shardfit.fit(frame, "real ~ x + h", control=control), expected)
+        assert not store.get_file_info(pa.fs.FileSelector(f"{bucket}/scratch", True, True))
