@@ -90,5 +90,6 @@ STUDY = Study(
     plot=plot,
     remark="Median relative errors, at coefficients drawn around the truth with that variance.\n"
     "The paper gives no numbers. It finds that mg and gm improve with n even far from the truth,\n"
-    "where the lead's and the pooled Hessian do not.",
+    "where the lead's and the pooled Hessian do not. Here gm differs: at variance 1/16 it is\n"
+    "better than both Hessians, but levels off as n grows.",
 )

@@ -43,7 +43,7 @@ def repeat(cell: Cell, random: np.random.Generator) -> list[dict[str, Any]]:
                     beta = next(iterates, beta) if done else beta
                 except ConvergenceError:
                     beta = beta + np.inf
-                distance = max(np.linalg.norm(beta - best) / np.linalg.norm(best), _PRECISION)
+                distance = (np.linalg.norm(beta - best) / np.linalg.norm(best)).clip(_PRECISION)
                 rows.append({"estimator": name, "round": done, "distance": float(distance)})
     return rows
 

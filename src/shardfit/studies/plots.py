@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
+
+from shardfit.numerics import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -83,8 +86,9 @@ def lines(
     figure, filled = panels(table, title, row, column)
     for axes, part in filled:
         for name, points in part.sort_values(x, kind="stable").groupby(series, sort=False):
-            bars = None if error is None else 2 * points[error].to_numpy()
-            axes.errorbar(*points[[x, y]].to_numpy(float).T, bars, label=str(name), **looks[name])
+            across, values = points[[x, y]].to_numpy(float).T
+            bars = None if error is None else _bars(values, points[error].to_numpy(), log_y)
+            axes.errorbar(across, values, bars, label=str(name), **looks[name])
         if target is not None:
             axes.axhline(target, color="grey", linewidth=0.8, linestyle=":")
         axes.set(xscale="log" if log_x else "linear", yscale="log" if log_y else "linear")
@@ -92,6 +96,12 @@ def lines(
         axes.set_xticks(ticks, [f"{tick:,g}" for tick in ticks])
         axes.set_xticks([], minor=True)
     return finish(figure, x_label or x, y_label)
+
+
+def _bars(values: Array, errors: Array, logarithmic: bool) -> Array:
+    """On a logarithmic axis a bar is as long below as above, and so cannot reach zero."""
+    above = 2 * errors
+    return np.array([values * above / (values + above) if logarithmic else above, above])
 
 
 def _split(table: pd.DataFrame, by: str | None) -> Iterator[tuple[str, pd.DataFrame]]:
