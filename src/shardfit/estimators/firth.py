@@ -4,12 +4,12 @@ The loss is penalised by half the log-determinant of the pooled information. Wit
 held fixed that is an ordinary logistic loss, which touches the penalised one from above.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from shardfit.engines.centers import Centers
 from shardfit.errors import ConvergenceError, OptionError
 from shardfit.estimators.local_fits import null_start
 from shardfit.estimators.outcomes import require_both_outcomes
@@ -24,8 +24,9 @@ from shardfit.requests.derivatives import Derivatives, Slopes
 from shardfit.requests.leverage import Leveraged
 from shardfit.requests.objective import Space
 
-_NEAR = 0.03  # Farther from the estimate than this, the last pass's leverages are good enough.
-_HASTY_STEPS = 8
+_NEAR = 3e-3  # Farther from the estimate than this, the last pass's leverages are good enough.
+_HASTY_STEPS = 25
+_SATURATED = 20.0  # Log-odds.
 _SAMPLE_STEPS = 200
 
 
@@ -34,8 +35,8 @@ class _Penalised:
 
     plain: Slopes  # Without the penalty, at the last point.
 
-    def __init__(self, centers: Centers, space: Space) -> None:
-        self._centers, self._space = centers, space
+    def __init__(self, ask: Callable[[Tally[Any]], Any], space: Space) -> None:
+        self._ask, self._space = ask, space
         self._anchor: tuple[Array, Array] | None = None
         # What the leverages' own movement takes from the Hessian, learned step by step.
         self._slack = np.zeros((len(space.free),) * 2)
@@ -43,11 +44,14 @@ class _Penalised:
     def __call__(self, beta: Array, hasty: bool = False) -> Point:
         """A hasty point has the right loss, but may step by the last point's leverages."""
         space, earlier = self._space, self._anchor
+        # Under separation most rows lie far past saturation, so steps are judged relative to that.
+        stretch = np.abs(beta * space.reach).max(initial=_SATURATED) / _SATURATED
+        space = replace(space, reach=space.reach / stretch)
         request = Derivatives(space.family, beta)
         parts: dict[str, Tally[Any]] = {"plain": replace(request, measures=True)}
         if earlier:
             parts["stale"] = Leveraged(request, *earlier)
-        replies = self._centers.ask(Together(parts))
+        replies = self._ask(Together(parts))
         self.plain = replies["plain"]
         information = replies["plain"].hessian.matrix()
         factor = cholesky(submatrix(information, space.free))
@@ -60,37 +64,43 @@ class _Penalised:
             point = space.point_from(beta, replace(replies["stale"], loss=loss))
             if point.change > _NEAR:
                 return point
-        fresh = self._centers.ask(Leveraged(request, beta, inverse))
+        fresh = self._ask(Leveraged(request, beta, inverse))
         point = space.point_from(beta, replace(fresh, loss=loss))
-        if earlier and point.change < 1:
-            self._learn(beta - earlier[0], replies["stale"].gradient - fresh.gradient)
+        # A step is done with once it promises less than rounding does to the determinant.
+        if point.decrement < np.finfo(float).eps * (information.diagonal() @ inverse.diagonal()):
+            return replace(point, change=0.0) if np.isfinite(point.loss) else point
+        if earlier and point.decrement < 1:
+            moved = beta - earlier[0]
+            missed = replies["stale"].gradient - fresh.gradient - self._slack @ moved
+            # A symmetric rank-one update, skipped where it would divide by almost nothing.
+            sizes = (missed @ inverse @ missed) * (moved @ information @ moved)
+            if (missed @ moved) ** 2 > 1e-6 * abs(sizes):
+                self._slack += np.outer(missed, missed) / (missed @ moved)
             hessian = point.hessian - self._slack
             corrected = space.point(beta, loss, point.gradient, hessian, fresh.curvature)
-            if corrected.change < 1:
+            if np.isfinite(corrected.loss) and corrected.decrement < 1:
                 return corrected
         self._slack *= 0.0
         return point
 
-    def _learn(self, moved: Array, effect: Array) -> None:
-        """A symmetric rank-one update, skipped where it would divide by almost nothing."""
-        missed = effect - self._slack @ moved
-        if abs(missed @ moved) > 1e-3 * np.abs(missed * moved).sum():
-            self._slack += np.outer(missed, missed) / (missed @ moved)
-
     def solve(self, starts: list[Array], tolerance: float, steps: int) -> Array | None:
-        point = first_valid(self, iter(starts), self._space)
-        for _ in range(_HASTY_STEPS):
-            if point.change <= _NEAR:
-                break
-            trial = self(point.beta + point.step / max(1.0, point.change / 4), hasty=True)
-            if not is_no_worse(trial.loss, point.loss):
-                point = self(point.beta)
-                break
-            point = trial
-        else:
-            point = self(point.beta)
+        point = self._approach(first_valid(self, iter(starts), self._space))
         best = minimise(self, point, tolerance, steps)
         return None if best is None else best.beta + best.step
+
+    def _approach(self, point: Point) -> Point:
+        """Take steps of one pass each while they serve, and end at a point that is not hasty."""
+        for _ in range(_HASTY_STEPS):
+            if point.change <= _NEAR:
+                return point
+            trial = self(point.beta + point.step, hasty=True)
+            if not is_no_worse(trial.loss, point.loss):
+                break
+            is_crawling = point.decrement / 4 < trial.decrement < 0.1
+            point = trial
+            if is_crawling:
+                break
+        return self(point.beta)
 
 
 def firth(opening: Opening) -> Estimate:
@@ -103,7 +113,7 @@ def firth(opening: Opening) -> Estimate:
                 'use penalty="firth".'
             )
         require_both_outcomes(problem)
-    objective = _Penalised(problem.centers, problem.space)
+    objective = _Penalised(problem.null.beside, problem.space)
     beta = objective.solve(_starts(opening), problem.tolerance, problem.settings.control.max_rounds)
     if beta is None:
         raise _no_convergence()
@@ -119,10 +129,13 @@ def _starts(opening: Opening) -> list[Array]:
     null, start = null_start(problem), problem.given_start()
     if start is None and pilot and pilot.beta is not None and opening.slopes:
         if pilot.sample.census.stored_rows == problem.centers.census.stored_rows:
-            on_driver = _Penalised(pilot.sample, problem.space)
+            on_driver = _Penalised(pilot.sample.ask, problem.space)
             start = on_driver.solve([pilot.beta, null], problem.tolerance / 10, _SAMPLE_STEPS)
         else:
-            start = pilot.beta
+            # Where no level can be rare, the estimate lies near the unpenalised one.
+            is_dense = opening.slopes.hessian is None
+            guided = pilot.guide(problem, pilot.beta, opening.slopes) if is_dense else None
+            start = pilot.beta if guided is None else guided
     return [null] if start is None else [start, null]
 
 

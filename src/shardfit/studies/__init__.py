@@ -5,4 +5,5 @@ STUDIES = {
     "fisher": "shardfit.studies.fisher",
     "iterations": "shardfit.studies.iterations",
     "coverage": "shardfit.studies.coverage",
+    "rare-events": "shardfit.studies.rare_events",
 }
