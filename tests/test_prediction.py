@@ -3,7 +3,6 @@ import decimal
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -60,12 +59,13 @@ def test_each_kind_of_frame_comes_back_with_nulls(rows, fit, tmp_path):
     for data in (table, table.to_batches()[0]):
         assert type(fit.predict(data)) is type(data)
         assert fit.predict(data)["prediction"].to_pylist() == expected
-    assert fit.predict(pl.from_arrow(table))["prediction"].to_list() == expected
-    lazy = fit.predict(pl.from_arrow(table).lazy())
-    assert lazy.select("prediction").collect()["prediction"].to_list() == expected
     new.to_csv(tmp_path / "new.csv", index=False)
     assert fit.predict(tmp_path / "new.csv").prediction[3] == pytest.approx(expected[3])
     assert fit.predict(new.head(0)).columns[-1] == "prediction"
+    pl = pytest.importorskip("polars")
+    assert fit.predict(pl.from_arrow(table))["prediction"].to_list() == expected
+    lazy = fit.predict(pl.from_arrow(table).lazy())
+    assert lazy.select("prediction").collect()["prediction"].to_list() == expected
 
 
 @pytest.mark.parametrize(

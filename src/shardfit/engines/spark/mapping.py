@@ -1,5 +1,6 @@
 """Adding computed columns to a DataFrame lazily. Only the columns in use leave the JVM."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,24 +17,28 @@ from shardfit.engines.sources.listing import printable
 from shardfit.engines.sources.parquet import ParquetSource
 from shardfit.engines.spark.crossing import by_position, field_of
 from shardfit.engines.spark.datasets import FrameDataset, SourceDataset, parquet_frame
-from shardfit.engines.spark.failures import plain_errors
+from shardfit.engines.spark.failures import SPARK_ERRORS, plain_errors
 from shardfit.engines.spark.feeds import FileFeed
 from shardfit.engines.spark.jobs import Batches
 from shardfit.engines.spark.session import is_one_machine, parallelism
 from shardfit.engines.spark.shipping import shipped
 from shardfit.errors import StorageError
+from shardfit.errors import OptionError
 from shardfit.model.columns import is_text
 
 
 def spark_frame(dataset: Dataset) -> DataFrame:
-    """All of a dataset's columns. CSV is read by shardfit's reader, as it is for a fit."""
+    """All of a dataset's columns. CSV, and what Spark cannot read, is read as for a fit."""
     if isinstance(dataset, FrameDataset):
         return dataset.frame
-    assert isinstance(dataset, SourceDataset)
+    if not isinstance(dataset, SourceDataset):
+        raise OptionError("Prepared data is for fitting. Pass the DataFrame that it was made from.")
     spark, source = dataset.spark, dataset.source
     if isinstance(source, ParquetSource):
-        with plain_errors():
-            return parquet_frame(spark, source)
+        with contextlib.suppress(*SPARK_ERRORS):  # Spark refuses nanosecond timestamps, for one.
+            frame = parquet_frame(spark, source)
+            if frame.schema:  # Spark Connect looks at the files only when asked for this.
+                return frame
     schema = pa.schema((f"c{i}", _for_spark(t)) for i, t in enumerate(plain_schema(source).types))
     pieces = source.pieces(source.names)
     tasks = FileFeed(spark, parallelism(spark), pieces, len(schema), str, "direct").tasks(Plan())
