@@ -22,8 +22,7 @@ from shardfit.engines.spark.feeds import FileFeed
 from shardfit.engines.spark.jobs import Batches
 from shardfit.engines.spark.session import is_one_machine, parallelism
 from shardfit.engines.spark.shipping import shipped
-from shardfit.errors import StorageError
-from shardfit.errors import OptionError
+from shardfit.errors import OptionError, StorageError
 from shardfit.model.columns import is_text
 
 
