@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,7 +21,7 @@ from shardfit.engines.spark.datasets import FrameDataset, SourceDataset, parquet
 from shardfit.engines.spark.failures import SPARK_ERRORS, plain_errors
 from shardfit.engines.spark.feeds import FileFeed
 from shardfit.engines.spark.jobs import Batches
-from shardfit.engines.spark.session import is_one_machine, parallelism
+from shardfit.engines.spark.session import is_classic, is_one_machine, parallelism
 from shardfit.engines.spark.shipping import shipped
 from shardfit.errors import OptionError, StorageError
 from shardfit.model.columns import is_text
@@ -114,9 +115,14 @@ def _restored(frame: Any, kind: pa.DataType, at: int) -> pa.Array:
 def write_frame(dataset: Dataset, function: RowMap, out: str, overwrite: bool) -> None:
     frame = map_frame(spark_frame(dataset), function)
     is_local = ":/" not in out or out.startswith("file:")
+    if ":/" not in out and not os.path.isabs(out) and not is_classic(frame.sparkSession):
+        raise StorageError(
+            f"The relative path {out} would be in the Spark Connect server's own folder. Give an "
+            "absolute path or a URI."
+        )
     is_here = is_local and is_one_machine(frame.sparkSession)
     if not is_here and not overwrite:  # Spark's committer hides the parts until all are written.
-        _save(frame, out, "errorifexists")
+        _save(frame, out, "error")
         return
     if is_local and not is_here:
         raise StorageError(
