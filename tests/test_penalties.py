@@ -105,7 +105,8 @@ def test_elastic_net_is_optimal(family, l1_ratio, terms):
         data, f"{response} ~ {terms}", family=family, penalty=net, weights="w", **options
     )
     assert_optimal(fit, data, data[response].values, slope, 0.03, l1_ratio, data.w.values)
-    assert not fit.aliased and np.isnan(fit.stats.aic)
+    assert not fit.aliased
+    assert np.isnan(fit.stats.aic)
     assert fit.coefficients[["std_error", "p_value", "conf_low"]].isna().all(axis=None)
 
 
@@ -129,7 +130,8 @@ def test_the_solver_takes_a_thousand_columns():
     hessian, gradient = x.T @ x, -x.T @ (x[:, :50].sum(axis=1) + 5 * rng.normal(size=1200))
     b = lasso_minimum(np.zeros(1000), gradient, hessian, np.full(1000, 60.0))
     slope = gradient + hessian @ b
-    assert 0 < np.count_nonzero(b) < 1000 and np.abs(slope).max() < 60 + 1e-6
+    assert 0 < np.count_nonzero(b) < 1000
+    assert np.abs(slope).max() < 60 + 1e-6
     np.testing.assert_allclose(slope[b != 0], -60 * np.sign(b[b != 0]), rtol=1e-7)
 
 

@@ -131,7 +131,8 @@ def test_unlike_partitions_are_dealt_at_random(method, order, reason, tmp_path):
         dealt = fit(path, method=method, centers=4)
         assert_equal(ours, dealt.coefficients.estimate, dealt.covariance)
     else:
-        assert not ours.notes and "part-" in ours.centers.center[0]
+        assert not ours.notes
+        assert "part-" in ours.centers.center[0]
 
 
 @pytest.mark.spark
@@ -150,7 +151,8 @@ def test_a_level_without_events_does_not_block_the_fit(method, level):
     with pytest.warns(shardfit.ShardfitWarning, match="Separation"):
         ours, exact = fit(data, method=method, centers=3), fit(data)
     assert ours.separated == exact.separated
-    assert ours.stats.converged and ours.stats.distance > 0
+    assert ours.stats.converged
+    assert ours.stats.distance > 0
     assert abs(ours.coefficients.estimate[1] - exact.coefficients.estimate[1]) < 0.04
 
 
@@ -218,14 +220,14 @@ def test_binomial_draws_invert_the_distribution():
 )
 def test_too_much_to_gather_is_refused(method, limit, monkeypatch):
     monkeypatch.setattr(f"shardfit.limits.{limit}", 1000)
-    with pytest.raises(shardfit.LimitError, match='past the limit.*method="'):
+    with pytest.raises(shardfit.LimitError, match=r'past the limit.*method="'):
         fit(rare(5000), method=method, centers=4)
 
 
 @pytest.mark.parametrize("method", ["rmle", *COPY, "subsample"])
 def test_unsuitable_models_are_refused(method):
     data = rare(2000)
-    with pytest.raises(shardfit.OptionError, match='logit link.*"exact"'):
+    with pytest.raises(shardfit.OptionError, match=r'logit link.*"exact"'):
         fit(data, method=method, link="probit")
     with pytest.raises(shardfit.DataError, match="`y` is 0 in every"):
         fit(data.assign(y=0), method=method, centers=2)

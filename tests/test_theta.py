@@ -56,7 +56,7 @@ def test_a_separated_level_leaves_the_fit_of_the_other_rows():
 
 def test_counts_without_overdispersion_are_sent_to_poisson():
     data = simulate(1000).assign(y=np.random.default_rng(0).binomial(10, 0.4, 1000))
-    with pytest.raises(shardfit.ConvergenceError, match='`y` varies no more.*"poisson"'):
+    with pytest.raises(shardfit.ConvergenceError, match=r'`y` varies no more.*"poisson"'):
         fit(data, "y ~ x")
 
 

@@ -71,7 +71,8 @@ def _us_covariance(request: RareFit, replies: Sequence[RareEstimate], non_events
     covariance, terms = np.zeros((width, width)), []
     for (found, products), own in zip(replies, used, strict=True):
         if found.beta is not None:
-            assert found.hessian is not None and products is not None
+            assert found.hessian is not None
+            assert products is not None
             inverse = invert_free(found.hessian, request.fit.space.free)
             assert inverse is not None, "the center inverted it too"
             inverse *= own / used.sum()

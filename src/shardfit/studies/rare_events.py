@@ -106,7 +106,7 @@ def plot(tables: Tables) -> dict[str, Figure]:
 
 
 STUDY = Study(
-    quick=Grid(crossed(rows=[25_000, 100_000], intercept=[-7, -5], centers=[2, 10, 50]), 10),
+    quick=Grid(crossed(rows=[25_000, 100_000], intercept=[-7, -5], centers=[2, 10, 50]), 20),
     full=Grid(
         crossed(rows=[25_000, 100_000, 400_000], intercept=[-7, -6, -5], centers=[2, 10, 50, 200]),
         400,
@@ -114,7 +114,7 @@ STUDY = Study(
     repeat=repeat,
     summarise=summarise,
     plot=plot,
-    remark="Bias is the intercept's; RMSE and coverage (%) are over all five coefficients. `_se` is "
-    "simulation error.\n`withheld` is the percentage of fits too far from the exact one to report "
-    "intervals.",
+    remark="Bias is the intercept's; RMSE and coverage (%) are over all five coefficients. `_se` "
+    "is simulation error.\n`withheld` is the percentage of fits too far from the exact one to "
+    "report intervals.",
 )
