@@ -102,7 +102,7 @@ class GLMModel(Model, _GLMParams):
             raise DataError(f"The data already has `{wanted}`. Set another `predictionCol`.")
         # An earlier stage's own `prediction` steps aside.
         rows = dataset.withColumnRenamed("prediction", self.uid)
-        return self.result.predict(rows).toDF(*names, wanted)  # type: ignore[no-any-return]
+        return self.result.predict(rows).toDF(*names, wanted)
 
 
 class _Writer(MLWriter):

@@ -197,6 +197,9 @@ def test_prepared_data_is_converted_once_and_released(spark, folder, tmp_path):
         assert shardfit.fit(prepared, "z ~ real").stats.nobs == first.stats.nobs
         with pytest.raises(shardfit.FormulaError, match="`site`"):
             shardfit.fit(prepared, "real ~ site")
+        assert first.diagnostics(prepared).deviance == pytest.approx(first.stats.deviance)
+        with pytest.raises(shardfit.OptionError, match="made from"):
+            first.predict(prepared)
     assert not list(scratch.iterdir())
     with pytest.raises(shardfit.OptionError, match="closed"):
         shardfit.fit(prepared, "real ~ z")

@@ -41,5 +41,5 @@ def _explained(error: Exception) -> ShardfitError:
     cause = cause_of(error)
     name, _, message = cause.partition(": ")
     if own := vars(errors).get(name.removeprefix("shardfit.errors.") if "." in name else ""):
-        return own(message)  # type: ignore[no-any-return]
+        return own(message)
     return EngineError(f"Spark could not run the job: {cause}")

@@ -26,7 +26,8 @@ _FAN_IN = 64
 
 def map_messages(frame: DataFrame, function: Callable[[Batches], Iterable[Any]]) -> DataFrame:
     """A frame of the (key, value) messages that `function` makes of each task's batches."""
-    warnings.filterwarnings("ignore", PANDAS_WARNING)
+    # PySpark's own check of the libraries' versions warns of things that do not concern us.
+    warnings.filterwarnings("ignore", f"{PANDAS_WARNING}|distutils Version classes")
     return frame.mapInArrow(shipped(lambda batches: wire.send(function(batches))), wire.SCHEMA)
 
 

@@ -57,7 +57,7 @@ def _given_paths(frame: DataFrame) -> list[str]:
     `sameSemantics` confirms it.
     """
     if not is_classic(frame.sparkSession):
-        return list(getattr(frame._plan, "_paths", None) or ())  # type: ignore[attr-defined]
+        return list(getattr(frame._plan, "_paths", None) or ())
     plan = frame._jdf.queryExecution().analyzed()
     while plan.nodeName() in ("SubqueryAlias", "View"):
         plan = plan.child()

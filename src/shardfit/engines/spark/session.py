@@ -19,13 +19,19 @@ _INSTALL_JAVA = (
     "Spark needs Java 17, which was not found. Install it with `sudo apt-get install "
     "openjdk-17-jre-headless` or `conda install -c conda-forge openjdk=17`, or set JAVA_HOME."
 )
-_NOISE = (b"WARNING: Using incubator modules", b"Setting default log level", b"To adjust logging")
+_NOISE = (
+    b"WARNING: Using incubator modules",
+    b"Setting default log level",
+    b"To adjust logging",
+    b"\tat ",  # A Java trace's frames; its message stays.
+    b"spark: Exception in statusUpdate",  # Cancelled tasks that report during shutdown.
+)
 
 
 def session(master: str | None = None) -> SparkSession:
     """The active session, or a new and quiet one on `master`, which may be an sc:// address."""
     if master is None and (active := active_session()):
-        return active  # type: ignore[no-any-return]
+        return active
     builder = SparkSession.builder
     if "DATABRICKS_RUNTIME_VERSION" in os.environ:
         return builder.getOrCreate()
@@ -103,7 +109,7 @@ def is_classic(spark: SparkSession) -> bool:
 
 
 def is_one_machine(spark: SparkSession) -> bool:
-    return is_classic(spark) and spark.sparkContext.master.split("[")[0] == "local"
+    return is_classic(spark) and str(spark.sparkContext.master).split("[")[0] == "local"
 
 
 def parallelism(spark: SparkSession) -> int:

@@ -59,7 +59,7 @@ def shipped(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
                 def find_spec(self, name, path, target=None):  # type: ignore[no-untyped-def]
                     if name not in sources:
                         return None
-                    return importlib.util.spec_from_loader(name, self, is_package=sources[name][0])  # type: ignore[arg-type]
+                    return importlib.util.spec_from_loader(name, self, is_package=sources[name][0])
 
                 def create_module(self, spec):  # type: ignore[no-untyped-def]
                     return None
