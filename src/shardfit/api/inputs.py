@@ -5,11 +5,11 @@ from typing import Any
 
 from shardfit.engines.base import Dataset
 from shardfit.errors import DataError, FormulaError, OptionError
-from shardfit.model.columns import Kind
+from shardfit.model.columns import Kind, require_column
 from shardfit.model.families import Family
 from shardfit.model.formula import Formula, Variable
 from shardfit.model.inputs import Inputs, RandomCenters
-from shardfit.model.parsing import column_variable, parse_formula, require_column
+from shardfit.model.parsing import column_variable, parse_formula
 
 
 def resolve_inputs(

@@ -100,7 +100,8 @@ def _rules(family: Family, settings: Settings, cluster: str | None) -> list[tupl
         ),
         (
             cov_type == "local" and method not in _LOCAL_COVARIANCE,
-            f'cov_type="local" needs one of the methods {listing(_LOCAL_COVARIANCE)}, not `{method}`.',
+            f'cov_type="local" needs one of the methods {listing(_LOCAL_COVARIANCE)}, '
+            f"not `{method}`.",
         ),
         (
             cov_type == "cluster" and cluster is None,

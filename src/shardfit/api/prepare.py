@@ -7,9 +7,9 @@ from typing import Any
 from shardfit.control import Control
 from shardfit.engines.choice import is_spark_frame, open_dataset
 from shardfit.engines.prepared import Prepared
-from shardfit.engines.sources.columns import require_column
 from shardfit.engines.sources.csv_options import CsvOptions
 from shardfit.errors import OptionError
+from shardfit.model.columns import require_column
 
 
 def prepare(

@@ -1,5 +1,6 @@
 """The `shardfit` command. Nothing heavy is imported until a command runs."""
 
+import os
 import sys
 from collections.abc import Sequence
 
@@ -36,4 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("shardfit: interrupted", file=sys.stderr)
         return _INTERRUPTED
+    except BrokenPipeError:  # A reader such as `head` has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     return 0

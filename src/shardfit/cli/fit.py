@@ -79,7 +79,7 @@ def _run(parser: Parser, options: dict[str, Any]) -> None:
 
     from shardfit.api.fit import fit
     from shardfit.engines.sources.csv_options import CsvOptions
-    from shardfit.results import report, storage
+    from shardfit.results import storage
 
     csv = take(options, CsvOptions)
     with spark_if_asked(options), warnings.catch_warnings():
@@ -88,13 +88,22 @@ def _run(parser: Parser, options: dict[str, Any]) -> None:
         if out:
             storage.check_destination(out, overwrite)
         result = fit(csv=csv, **options)
-        print(result.summary(), flush=True)
-        if out:
-            # The model is saved first, with a page that needs neither data nor plots.
-            extras = {_REPORT: report.bare_report(result).html.encode()} if with_report else {}
-            print(f"\nSaved to {storage.save(result, out, overwrite, extras)}", flush=True)
-            if with_report:
+        try:
+            saved = _save(result, out, overwrite, with_report) if out else None
+            if out and with_report:
                 _complete_report(result, out, options, csv)
+        finally:  # Neither a full disk nor a closed pipe costs both the summary and the model.
+            print(result.summary(), flush=True)
+        if saved:
+            print(f"\nSaved to {saved}")
+
+
+def _save(result: Any, out: str, overwrite: bool, with_report: bool) -> str:
+    """The model is saved first with a page that needs neither data nor plots."""
+    from shardfit.results import report, storage
+
+    extras = {_REPORT: report.bare_report(result).html.encode()} if with_report else {}
+    return storage.save(result, out, overwrite, extras)
 
 
 def _complete_report(result: Any, out: str, options: dict[str, Any], csv: Any) -> None:

@@ -14,10 +14,10 @@ from shardfit.estimators.exact import exact
 from shardfit.estimators.local_covariance import require_enough, with_local_covariance
 from shardfit.estimators.local_fits import LocalFits
 from shardfit.estimators.pilot import Opening
+from shardfit.estimators.pooled import pooled_at
 from shardfit.estimators.problem import Estimate, Problem
 from shardfit.estimators.published import COUNTED
 from shardfit.estimators.start import candidates, no_valid_start
-from shardfit.inference.conclusion import pooled_at
 from shardfit.numerics import Array, bfgs
 from shardfit.numerics.linear import cholesky, submatrix
 from shardfit.numerics.newton import newton_step

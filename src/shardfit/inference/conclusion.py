@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardfit.errors import ConvergenceError
-from shardfit.estimators.problem import Estimate, Pooled, Problem
+from shardfit.estimators.pooled import pooled_at
+from shardfit.estimators.problem import Estimate, Problem
 from shardfit.inference.covariance import sandwich
 from shardfit.numerics import Array
 from shardfit.numerics.linear import invert_free, solve_free
-from shardfit.requests.derivatives import Derivatives
-from shardfit.requests.escape import Remaining
 from shardfit.requests.scores import Scores
 
 _FARTHEST_TERM = 2.0  # Standard errors.
@@ -75,20 +74,6 @@ def conclude(problem: Problem, estimate: Estimate) -> Conclusion:
     return Conclusion(
         covariance, cov_type, pooled.deviance, null_deviance, aic, dispersion, distance, doubt
     )
-
-
-def pooled_at(problem: Problem, estimate: Estimate) -> Pooled:
-    request = Derivatives(estimate.family, estimate.beta, "expected", measures=True)
-    directions = estimate.separation.directions if estimate.separation else ()
-    slopes = problem.null.beside(Remaining(request, directions))
-    assert slopes.hessian is not None
-    if not np.isfinite(slopes.loss):
-        raise ConvergenceError(
-            f"The `{problem.settings.method}` estimate gives some rows a mean that "
-            f'{estimate.family.description} does not allow. Use method="exact".'
-        )
-    information = slopes.hessian.matrix()
-    return Pooled(2 * slopes.loss, slopes.gradient, information, slopes.pearson, slopes.likelihood)
 
 
 def in_formula_terms(problem: Problem, covariance: Array) -> Array:

@@ -1,12 +1,13 @@
 """What an Arrow column means to a model: numbers, or codes into a list of levels."""
 
+from collections.abc import Collection
 from enum import Enum
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from shardfit.errors import DataError
+from shardfit.errors import DataError, suggestion
 from shardfit.numerics import Array
 
 Level = str | int | float | bool
@@ -22,6 +23,13 @@ class Kind(str, Enum):
     TEXT = "text"
     DATE = "date"
     TIMESTAMP = "timestamp"
+
+
+def require_column(name: str, names: Collection[str], role: str | None = None) -> None:
+    """`role` says who asks for the column, such as "weights" or "formula"."""
+    if name not in names:
+        asker = f" ({role})" if role else ""
+        raise DataError(f"The data has no column `{name}`{asker}. {suggestion(name, names)}")
 
 
 def kind_of(field: pa.Field) -> Kind:

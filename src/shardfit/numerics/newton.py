@@ -55,7 +55,8 @@ def descend(objective: Objective, point: Point) -> Point | None:
         # The loss cannot resolve a tiny step, so such a step only has to stay valid.
         if is_no_worse(trial.loss, np.inf if point.change < _NOISE else point.loss):
             return trial
-        share = min(share / 2, _LONG_STEP / max(point.change, _NOISE))
+        # A wild step is cut faster, toward one of ordinary length.
+        share = float(np.clip(_LONG_STEP / max(point.change, _NOISE), share / 16, share / 2))
     return None
 
 

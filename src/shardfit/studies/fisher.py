@@ -9,7 +9,7 @@ from scipy.special import expit
 from shardfit.estimators import curvature
 from shardfit.estimators.curvature import Gradients
 from shardfit.estimators.local_fits import collect
-from shardfit.inference.conclusion import pooled_at
+from shardfit.estimators.pooled import pooled_at
 from shardfit.numerics import Array
 from shardfit.studies import plots
 from shardfit.studies.runner import Cell, Grid, Study, Tables, crossed

@@ -1,8 +1,8 @@
 """Finding columns by name."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
-from shardfit.errors import DataError, suggestion
+from shardfit.errors import DataError
 
 
 class Names:
@@ -23,8 +23,3 @@ class Names:
                 f"{self._where} has {len(found)} columns named `{name}`. Rename all but one."
             )
         return found[0] if found else None
-
-
-def require_column(name: str, names: Collection[str]) -> None:
-    if name not in names:
-        raise DataError(f"The data has no column `{name}`. {suggestion(name, names)}")

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardfit.engines.sources import csv_text
 from shardfit.engines.sources.base import slices
-from shardfit.engines.sources.columns import Names, require_column
+from shardfit.engines.sources.columns import Names
 from shardfit.engines.sources.csv_cells import CsvFile
 from shardfit.engines.sources.csv_dialect import find_dialect
 from shardfit.engines.sources.csv_options import CsvOptions
@@ -18,6 +18,7 @@ from shardfit.engines.sources.csv_types import CsvColumn, infer_column
 from shardfit.engines.sources.hive import folder_columns, repeated
 from shardfit.engines.sources.listing import Listing
 from shardfit.errors import DataError, listing
+from shardfit.model.columns import require_column
 
 _SAMPLE_BYTES = 2**19
 _SAMPLE_FILES = 32

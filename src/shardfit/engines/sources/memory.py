@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from shardfit.engines.sources.base import PIECE_ROWS
-from shardfit.engines.sources.columns import require_column
 from shardfit.errors import DataError, OptionError
+from shardfit.model.columns import require_column
 
 
 @dataclass(frozen=True, eq=False)

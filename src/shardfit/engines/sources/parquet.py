@@ -10,10 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardfit.engines.sources.base import MAPPED_BYTES, PIECE_ROWS
-from shardfit.engines.sources.columns import Names, require_column
+from shardfit.engines.sources.columns import Names
 from shardfit.engines.sources.hive import folder_columns, repeated
 from shardfit.engines.sources.listing import DataFile, Listing
 from shardfit.errors import DataError
+from shardfit.model.columns import require_column
 
 _BUFFER_BYTES = 64 * 2**20
 

@@ -16,9 +16,9 @@ from shardfit.model.parsing.coding import code_terms
 from shardfit.model.parsing.syntax import Syntax, read_operand
 from shardfit.model.parsing.terms import Budget, Term, TermReader
 from shardfit.model.parsing.tokens import Tokens
-from shardfit.model.parsing.variables import VariableReader, column_variable, require_column
+from shardfit.model.parsing.variables import VariableReader, column_variable
 
-__all__ = ["column_variable", "parse_formula", "require_column"]
+__all__ = ["column_variable", "parse_formula"]
 
 _SHAPE = "Write `response ~ terms`, with any arithmetic on the response inside `I()`."
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from shardfit.errors import DataError, FormulaError, suggestion
-from shardfit.model.columns import Kind, kind_of
+from shardfit.model.columns import Kind, kind_of, require_column
 from shardfit.model.expressions import Call, Column, Constant, Setting, Transform, columns_of
 from shardfit.model.formula import Variable
 from shardfit.model.operations import COMPARISONS, FUNCTIONS
@@ -24,12 +24,6 @@ _PLACES = {
 _TREATMENTS = ("contr.treatment", "Treatment")
 _LITERAL_KINDS = {bool: Kind.BOOLEAN, int: Kind.INTEGER, float: Kind.FLOAT, str: Kind.TEXT}
 _KEEP_INTEGERS = ("+", "-", "*", "//", "%", "^", "abs")
-
-
-def require_column(name: str, names: Collection[str], role: str) -> None:
-    """`role` says who asks for the column, such as "weights" or "formula"."""
-    if name not in names:
-        raise FormulaError(f"The data has no column `{name}` ({role}). {suggestion(name, names)}")
 
 
 def column_variable(name: str, field: pa.Field, *, role: str) -> Variable:

@@ -1,0 +1,22 @@
+"""The last pass over all rows, by which an estimate that is not the exact one is judged."""
+
+import numpy as np
+
+from shardfit.errors import ConvergenceError
+from shardfit.estimators.problem import Estimate, Pooled, Problem
+from shardfit.requests.derivatives import Derivatives
+from shardfit.requests.escape import Remaining
+
+
+def pooled_at(problem: Problem, estimate: Estimate) -> Pooled:
+    request = Derivatives(estimate.family, estimate.beta, "expected", measures=True)
+    directions = estimate.separation.directions if estimate.separation else ()
+    slopes = problem.null.beside(Remaining(request, directions))
+    assert slopes.hessian is not None
+    if not np.isfinite(slopes.loss):
+        raise ConvergenceError(
+            f"The `{problem.settings.method}` estimate gives some rows a mean that "
+            f'{estimate.family.description} does not allow. Use method="exact".'
+        )
+    information = slopes.hessian.matrix()
+    return Pooled(2 * slopes.loss, slopes.gradient, information, slopes.pearson, slopes.likelihood)
