@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardfit.engines.sources import parquet
 from shardfit.engines.sources.listing import DeltaError, printable, resolve
 from shardfit.engines.sources.opening import open_source
 from shardfit.errors import DataError, UnreachableError
@@ -67,9 +66,7 @@ def test_managed_tables_are_refused(tmp_path, path, marker, reader):
         open_source(tmp_path / path)
 
 
-@pytest.mark.parametrize("mapped_bytes", [0, 2**30])
-def test_small_row_groups_merge(tmp_path, monkeypatch, mapped_bytes):
-    monkeypatch.setattr(parquet, "MAPPED_BYTES", mapped_bytes)
+def test_small_row_groups_merge(tmp_path):
     numbers = np.arange(450_000)
     path = write(tmp_path / "a.parquet", {"x": numbers}, row_group_size=100_000)
     pieces = open_source(path).pieces(["x"])

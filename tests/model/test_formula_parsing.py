@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from shardfit.errors import FormulaError, LimitError, ShardfitError
+from shardfit.errors import DataError, FormulaError, LimitError, ShardfitError
 from shardfit.model.columns import Kind, as_codes, as_numbers
 from shardfit.model.expressions import column_suffixes, columns_of, evaluate
 from shardfit.model.parsing import parse_formula
@@ -156,8 +156,6 @@ def test_declared_levels_make_an_ordered_factor():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("y ~ flagg", "Did you mean `flag`"),
-        ("y ~ . - flagg", "Did you mean `flag`"),
         ("y ~ np.log(x)", "Did you mean `log`"),
         ("y ~ __import__('os')", "no function"),
         ("y ~ log(f)", "`f` is text"),
@@ -180,6 +178,12 @@ def test_declared_levels_make_an_ordered_factor():
 )
 def test_mistakes_are_explained(text, message):
     with pytest.raises(FormulaError, match=message):
+        parse(text)
+
+
+@pytest.mark.parametrize("text", ["y ~ flagg", "y ~ . - flagg"])
+def test_a_misspelt_column_gets_a_suggestion(text):
+    with pytest.raises(DataError, match="Did you mean `flag`"):
         parse(text)
 
 

@@ -9,7 +9,7 @@ from dataclasses import fields
 from typing import Any
 
 from shardfit.choices import ENGINES
-from shardfit.engines.launch import active_session, is_submitted
+from shardfit.engines.spark.launch import active_session, is_submitted
 from shardfit.errors import OptionError
 
 

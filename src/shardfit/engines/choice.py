@@ -6,11 +6,11 @@ from typing import Any
 
 from shardfit.control import Control
 from shardfit.engines.base import Dataset
-from shardfit.engines.launch import PANDAS_WARNING, active_session, is_submitted
 from shardfit.engines.local import LocalDataset
 from shardfit.engines.prepared import Prepared
 from shardfit.engines.sources.csv_options import CsvOptions
 from shardfit.engines.sources.opening import open_source
+from shardfit.engines.spark.launch import PANDAS_WARNING, active_session, is_submitted
 from shardfit.errors import DataError, EngineError, OptionError
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardfit.model.block import Block
+from shardfit.model.block import Block, coalesce
 from shardfit.model.reader import Reader
 from shardfit.numerics import Array
 
@@ -86,18 +86,3 @@ def _split(block: Block, labels: Array) -> Iterator[tuple[int, Block]]:
     ends = np.cumsum(counts).tolist()
     for label in np.flatnonzero(counts).tolist():
         yield label, ordered.take(slice(ends[label] - counts[label], ends[label]))
-
-
-def coalesce(blocks: Iterable[Block], size: int) -> Iterator[Block]:
-    """Join neighbouring blocks until they have `size` bytes."""
-    pending: list[Block] = []
-    filled = 0
-    for block in blocks:
-        if len(block):
-            pending.append(block)
-            filled += block.nbytes
-        if filled >= size:
-            yield Block.join(pending)
-            pending, filled = [], 0
-    if pending:
-        yield Block.join(pending)

@@ -1,9 +1,12 @@
 """What a task does with its parts, on any engine."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from shardfit.engines.base import Part, merge_into
 from shardfit.engines.parts import RawPart
@@ -12,7 +15,17 @@ from shardfit.model.reader import Reader, columns_of_batch
 from shardfit.requests.base import Request, Rows
 
 TOTAL = -1  # The key of a summed reply.
+_LARGEST_KEPT_BYTES = 31 << 20
 _CENTER_BYTES = 256 << 20  # A center's rows beyond this wait in a temporary file.
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Once glibc has freed a large array, it keeps smaller ones for reuse (see `man mallopt`).
+
+    Otherwise each block's arrays go back to the system and fault in again, a fifth of a pass.
+    """
+    np.empty(_LARGEST_KEPT_BYTES, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -23,6 +36,7 @@ class Answer:
     only: int | None = None
 
     def __call__(self, parts: Iterator[Part]) -> dict[int, Any]:
+        _keep_freed_memory()
         layout, request = self.reader.design.layout, self.request
         parts = (part for part in parts if self.only in (None, part.center))
         if not self.by_center and not request.needs_whole_center:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shardfit.engines.centers import Centers
-from shardfit.engines.grouping import coalesce
 from shardfit.errors import LimitError
 from shardfit.estimators.local_fits import null_start
 from shardfit.estimators.null_model import NullModel
@@ -16,7 +15,7 @@ from shardfit.estimators.outcomes import require_both_outcomes
 from shardfit.estimators.pilot import Opening, Pilot, open_with_pilot
 from shardfit.estimators.problem import Problem, Settings
 from shardfit.estimators.setup import Scales
-from shardfit.model.block import Block
+from shardfit.model.block import Block, coalesce
 from shardfit.model.families import Family
 from shardfit.numerics import Array
 from shardfit.requests.base import Reply, Request, Rows

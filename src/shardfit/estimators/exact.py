@@ -52,6 +52,13 @@ def exact(opening: Opening, start: Array | None = None) -> Estimate:
     for step in range(problem.settings.control.max_rounds):
         if has_settled(point, previous, problem.tolerance):
             return _estimate(passes, point)
+        if (
+            pilot
+            and previous
+            and _is_plain(problem)
+            and (last := pilot.finish(problem, point, previous))
+        ):
+            return _estimate(passes, last)
         if step >= next_proof and separation.looks_separated(problem, point, previous):
             next_proof = step + _STEPS_BETWEEN_PROOFS
             if escaped := separation.prove(problem, point, passes.escaped):
@@ -59,7 +66,7 @@ def exact(opening: Opening, start: Array | None = None) -> Estimate:
                 continue
         following = None
         if pilot and point.change > _WORTH_GUIDING:
-            following = _guided(pilot, passes, point.beta, passes.slopes)
+            following = _guided(pilot, passes, point)
             pilot = pilot if following else None
         following = following or descend(passes, point)
         if following is None:
@@ -73,11 +80,8 @@ def _first_point(opening: Opening, passes: _Passes, start: Array | None) -> Poin
     start = problem.given_start() if start is None else start
     if start is None and pilot and slopes and pilot.beta is not None:
         start, passes.slopes = pilot.beta, slopes
-        if slopes.hessian is None:
-            point = _guided(pilot, passes, start, slopes)
-        else:
-            point = problem.space.point_from(start, slopes)
-        if point and np.isfinite(point.loss):
+        point = problem.space.point_from(start, slopes)
+        if np.isfinite(point.loss):
             return point
     centers = problem.centers
     others = candidates(centers.ask, centers.layout, problem.space, problem.null.level())
@@ -85,10 +89,15 @@ def _first_point(opening: Opening, passes: _Passes, start: Array | None) -> Poin
     return first_valid(passes, starts, problem.space)
 
 
-def _guided(pilot: Pilot, passes: _Passes, beta: Array, slopes: Slopes) -> Point | None:
-    proposal = pilot.guide(passes.problem, beta, slopes)
-    point = None if proposal is None else passes(proposal)
-    return point if point and is_no_worse(point.loss, slopes.loss) else None
+def _is_plain(problem: Problem) -> bool:
+    """Whether the gradient and Hessian give every statistic; Pearson's would need a pass."""
+    return problem.family.is_canonical and not problem.family.estimates_dispersion
+
+
+def _guided(pilot: Pilot, passes: _Passes, point: Point) -> Point | None:
+    proposal = pilot.guide(passes.problem, point)
+    trial = None if proposal is None else passes(proposal)
+    return trial if trial and is_no_worse(trial.loss, point.loss) else None
 
 
 def _estimate(passes: _Passes, point: Point) -> Estimate:

@@ -131,10 +131,11 @@ def _starts(opening: Opening) -> list[Array]:
         if pilot.sample.census.stored_rows == problem.centers.census.stored_rows:
             on_driver = _Penalised(pilot.sample.ask, problem.space)
             start = on_driver.solve([pilot.beta, null], problem.tolerance / 10, _SAMPLE_STEPS)
-        else:
-            # Where no level can be rare, the estimate lies near the unpenalised one.
-            is_dense = opening.slopes.hessian is None
-            guided = pilot.guide(problem, pilot.beta, opening.slopes) if is_dense else None
+        elif problem.centers.layout.coded:
+            start = pilot.beta
+        else:  # Where no level can be rare, the estimate lies near the unpenalised one.
+            point = problem.space.point_from(pilot.beta, opening.slopes)
+            guided = pilot.guide(problem, point) if np.isfinite(point.loss) else None
             start = pilot.beta if guided is None else guided
     return [null] if start is None else [start, null]
 

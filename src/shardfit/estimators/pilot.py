@@ -3,7 +3,7 @@
 A poor sample may cost passes, but cannot change the answer.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from shardfit.model.families import Family
 from shardfit.model.layout import Levels
 from shardfit.model.vetting import levels_found, vet
 from shardfit.numerics import Array
+from shardfit.numerics.linear import invert_free
 from shardfit.numerics.newton import Point, minimise
 from shardfit.requests.base import Tally
 from shardfit.requests.derivatives import Curvature, Derivatives, Slopes
@@ -38,6 +39,7 @@ _WIDEST_FIT = 1500  # Beyond this, solving on the driver costs as much as the pa
 _TOLERANCE = 0.05
 _STEPS = 15
 _GUIDE_STEPS = 8
+_LONGEST_UNCHECKED = 2e-3
 _MISLED = (
     3.0  # A mean loss this many times the sample's null loss shows that it is unlike the rest.
 )
@@ -50,6 +52,7 @@ class Pilot:
     scales: Scales
     beta: Array | None  # None if the sample has no fit.
     null_loss: float = np.inf  # For each unit of weight.
+    _known: dict[bytes, Slopes] = field(default_factory=dict)
 
     @classmethod
     def fit(cls, sample: Centers, family: Family, levels: Levels | None) -> "Pilot | None":
@@ -90,28 +93,61 @@ class Pilot:
             return self
         return replace(self, beta=best.beta + best.step, null_loss=start.loss / weight)
 
-    def guide(self, problem: Problem, beta: Array, slopes: Slopes) -> Array | None:
-        """A better next estimate than Newton's, from what all the rows replied at `beta`.
+    def _scale(self, problem: Problem) -> float:
+        return float(problem.centers.roster.weights.sum() / self.sample.roster.weights.sum())
 
-        It minimises the sample's loss, corrected to have the pooled gradient, and the pooled
-        Hessian if known, at `beta` (Jordan, Lee and Yang 2019). The sample then supplies only
-        the higher derivatives, which Newton's method takes to be zero.
+    def _slopes(self, beta: Array) -> Slopes:
+        """The sample's derivatives. Each point that all the rows were asked about is used twice."""
+        key = beta.tobytes()
+        if key not in self._known:
+            self._known[key] = self.sample.ask(Derivatives(self.space.family, beta))
+        return self._known[key]
+
+    def _hessian(self, beta: Array) -> Array:
+        hessian = self._slopes(beta).hessian
+        assert hessian is not None
+        return hessian.matrix()
+
+    def guide(self, problem: Problem, point: Point) -> Array | None:
+        """A better next estimate than Newton's.
+
+        It minimises the sample's loss, corrected to have the pooled gradient and Hessian at the
+        point (after Jordan, Lee and Yang 2019). The sample then supplies only the higher
+        derivatives, which Newton's method takes to be zero.
         """
-        space = problem.space
-        scale = problem.centers.roster.weights.sum() / self.sample.roster.weights.sum()
-        anchor = self.sample.ask(Derivatives(space.family, beta))
-        assert anchor.hessian is not None
-        tilt, own = slopes.gradient - scale * anchor.gradient, anchor.hessian.matrix()
-        bend = 0 * own if slopes.hessian is None else slopes.hessian.matrix() - scale * own
+        space, scale, beta = problem.space, self._scale(problem), point.beta
+        tilt = point.gradient - scale * self._slopes(beta).gradient
+        bend = point.hessian - scale * self._hessian(beta)
 
         def objective(trial: Array) -> Point:
-            reply = anchor if trial is beta else self.sample.ask(Derivatives(space.family, trial))
+            reply = self.sample.ask(Derivatives(space.family, trial))
             return _adjusted(space, trial, reply, scale, trial - beta, tilt, bend)
 
-        start = objective(beta)
-        tolerance = min(_TOLERANCE, start.change) / 2
-        best = minimise(objective, start, tolerance, _GUIDE_STEPS)
+        start = replace(point, loss=scale * self._slopes(beta).loss)
+        best = minimise(objective, start, min(_TOLERANCE, point.change) / 2, _GUIDE_STEPS)
         return None if best is None else best.beta + best.step
+
+    def finish(self, problem: Problem, point: Point, previous: Point) -> Point | None:
+        """The point with its step and the Hessian at that step's end, if they need no pass.
+
+        The sample foretells how the Hessian changes along a short step. It is believed only if it
+        foretold the last, far longer step so well that this one's error is within the tolerance.
+        """
+        if point.change > _LONGEST_UNCHECKED:
+            return None
+        space, scale = problem.space, self._scale(problem)
+        here = self._hessian(point.beta)
+        miss = point.hessian - previous.hessian - scale * (here - self._hessian(previous.beta))
+        inverse = invert_free(point.hessian, space.free)
+        if inverse is None:
+            return None
+        shifts = np.einsum("ij,ij->i", inverse @ miss, inverse)[space.free]
+        variance_error = np.abs(shifts / inverse.diagonal()[space.free]).max(initial=0.0)
+        if not variance_error * point.change <= problem.tolerance * previous.change:
+            return None
+        drift = scale * (self._hessian(point.beta + point.step) - here)
+        step = point.step - inverse @ (drift @ point.step) / 2
+        return replace(point, step=step, hessian=point.hessian + drift)
 
 
 def _curvature(family: Family) -> Curvature:
@@ -159,10 +195,7 @@ def open_with_pilot(
         if rider:
             also["rider"] = rider
         elif pilot.beta is not None:
-            # With only dense columns, the sample's Hessian is good enough for a first step.
-            skip_hessian = complete and not sample.layout.coded
-            curvature: Curvature | None = None if skip_hessian else "observed"
-            also["slopes"] = Derivatives(family, pilot.beta, curvature, measures=not skip_hessian)
+            also["slopes"] = Derivatives(family, pilot.beta, measures=True)
         replies = centers.survey(sample.design, **also)
         vet(inputs, centers.census)
         levels = levels_found(inputs, centers.census)

@@ -1,6 +1,6 @@
 """Some rows of the design matrix, with their response, ready for arithmetic."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -145,6 +145,21 @@ class Block:
             key: np.concatenate([b.vectors[key] for b in blocks]) for key in blocks[0].vectors
         }
         return Block(blocks[0].layout, np.concatenate([b.dense for b in blocks], axis=1), vectors)
+
+
+def coalesce(blocks: Iterable[Block], size: int) -> Iterator[Block]:
+    """Join neighbouring blocks until they have `size` bytes."""
+    pending: list[Block] = []
+    filled = 0
+    for block in blocks:
+        if len(block):
+            pending.append(block)
+            filled += block.nbytes
+        if filled >= size:
+            yield Block.join(pending)
+            pending, filled = [], 0
+    if pending:
+        yield Block.join(pending)
 
 
 def at_limit(eta: Array, moves: Sequence[Array] | Array) -> Array:

@@ -11,7 +11,10 @@ from shardfit.model.layout import Layout
 from shardfit.numerics import Array
 from shardfit.numerics.keyed import indicator
 
-_CACHED_NUMBERS = 1 << 16
+# BLAS has a faster kernel for small products, which narrow blocks gain from in slices.
+_NARROW = 24
+_SMALL_PRODUCT = 10**6
+_SPARSE_TABLE = 4  # A table this many times longer than the block is not worth zeroing.
 
 
 class Gram:
@@ -35,15 +38,15 @@ class Gram:
     def _add_dense(self, dense: Array, weights: Array | None) -> None:
         if weights is None:
             self._dense += dense @ dense.T
-        elif weights.min(initial=0.0) < 0:
-            self._dense += (dense * weights) @ dense.T
+        elif len(dense) <= _NARROW or weights.min(initial=0.0) < 0:
+            step = _SMALL_PRODUCT // min(max(len(dense), 12), _NARROW) ** 2
+            for start in range(0, len(weights), step):
+                part = dense[:, start : start + step]
+                self._dense += (part * weights[start : start + step]) @ part.T
         else:
             # NumPy halves the work when it sees a matrix times its own transpose.
-            root = np.sqrt(weights)
-            step = max(2048, _CACHED_NUMBERS // max(1, len(dense)))
-            for start in range(0, len(root), step):
-                part = dense[:, start : start + step] * root[start : start + step]
-                self._dense += part @ part.T
+            rooted = dense * np.sqrt(weights)
+            self._dense += rooted @ rooted.T
 
     def _add_coded(self, block: Block, weights: Array) -> None:
         by_row = np.ascontiguousarray(block.dense.T)
@@ -56,7 +59,7 @@ class Gram:
         ):
             cells = first[1] * second[0]
             cells += second[1]
-            if len(table) > len(cells):
+            if len(table) > _SPARSE_TABLE * len(cells):
                 np.add.at(table, cells, scaled(first[3], second[2]))
             else:
                 table += np.bincount(cells, scaled(first[3], second[2]), len(table))

@@ -11,9 +11,11 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 from pyarrow.fs import LocalFileSystem
 
-from shardfit.engines.sources.base import MAPPED_BYTES, PIECE_ROWS, slices
-from shardfit.engines.sources.listing import open_file, printable, reaching, resolve
+from shardfit.engines.sources.base import PIECE_ROWS, slices
+from shardfit.engines.sources.listing import printable, reaching, resolve
 from shardfit.errors import DataError, StorageError
+
+_PIECE_BYTES = 128 << 20  # Mapped pages count as memory until their piece is closed.
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,9 @@ class ArrowPiece:
 
     def batches(self, batch_rows: int) -> Iterator[pa.RecordBatch]:
         with reaching(self.uri):
-            stream = open_file(*resolve(self.uri), mapped=True)
+            filesystem, path = resolve(self.uri)
+            is_local = isinstance(filesystem, LocalFileSystem)
+            stream = pa.memory_map(path) if is_local else filesystem.open_input_file(path)
         rows = 0
         with stream:
             try:
@@ -80,7 +84,7 @@ def _write_piece(
     sink: pa.NativeFile, batch: pa.RecordBatch, rest: Iterator[pa.RecordBatch]
 ) -> tuple[int, pa.RecordBatch | None]:
     """Write until the piece is full or the types change. Give its rows and the batch left over."""
-    schema, limit, rows = batch.schema, sink.tell() + MAPPED_BYTES // 2, 0
+    schema, limit, rows = batch.schema, sink.tell() + _PIECE_BYTES, 0
     with pa.ipc.new_stream(sink, schema) as writer:
         while batch is not None and batch.schema == schema:
             writer.write_batch(batch)

@@ -6,8 +6,6 @@ from typing import Protocol
 import pyarrow as pa
 
 PIECE_ROWS = 250_000
-# Mapped pages count as a worker's resident memory.
-MAPPED_BYTES = 256 * 2**20
 
 
 class Piece(Protocol):

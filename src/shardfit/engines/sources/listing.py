@@ -45,11 +45,11 @@ class DataFile:
         return isinstance(self.filesystem, LocalFileSystem)
 
     @contextmanager
-    def open(self, *, mapped: bool = False) -> Iterator[pa.NativeFile]:
+    def open(self) -> Iterator[pa.NativeFile]:
         """Open the file, and make sure before and after that it is the one that was listed."""
         self._require_unchanged()
         with reaching(self.uri):
-            stream = open_file(self.filesystem, self.path, mapped=mapped)
+            stream = self.filesystem.open_input_file(self.path)
         with stream:
             yield stream
         self._require_unchanged()
@@ -78,12 +78,6 @@ class Listing:
     def reading_threads(self) -> int:
         """For small reads. Remote ones wait on the network; local ones mostly on each other."""
         return 2 if self.files[0].local else 16
-
-
-def open_file(filesystem: FileSystem, path: str, *, mapped: bool) -> pa.NativeFile:
-    if mapped and isinstance(filesystem, LocalFileSystem):
-        return pa.memory_map(path)
-    return filesystem.open_input_file(path)
 
 
 def printable(path: str | os.PathLike[str]) -> str:

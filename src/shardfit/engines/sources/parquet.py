@@ -9,14 +9,16 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardfit.engines.sources.base import MAPPED_BYTES, PIECE_ROWS
+from shardfit.engines.sources.base import PIECE_ROWS
 from shardfit.engines.sources.columns import Names
 from shardfit.engines.sources.hive import folder_columns, repeated
 from shardfit.engines.sources.listing import DataFile, Listing
 from shardfit.errors import DataError
 from shardfit.model.columns import require_column
 
-_BUFFER_BYTES = 64 * 2**20
+# Reading page by page is faster than mapping a local file, and memory stays bounded.
+_LOCAL_BUFFER_BYTES = 64 << 10
+_REMOTE_BUFFER_BYTES = 64 << 20  # For all columns together.
 
 
 class _Stored(NamedTuple):
@@ -33,7 +35,6 @@ class _Run(NamedTuple):
     groups: range
     first_row: int
     rows: int
-    size: int
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,6 @@ class ParquetPiece:
     first_row: int
     rows: int
     row_groups: range
-    mapped: bool
     columns: tuple[str, ...]
     origins: tuple[_Stored | pa.Scalar, ...]
 
@@ -64,11 +64,11 @@ class ParquetPiece:
 
     def _stored_batches(self, batch_rows: int) -> Iterator[tuple[int, pa.RecordBatch | None]]:
         stored = [origin for origin in self.origins if isinstance(origin, _Stored)]
+        remote_buffer = _REMOTE_BUFFER_BYTES // max(len(stored), 8)
         with _parquet_file(
             self.file,
-            mapped=self.mapped,
             read_dictionary=[column.name for column in stored if column.text],
-            buffer_size=0 if self.mapped else _BUFFER_BYTES // max(len(stored), 8),
+            buffer_size=_LOCAL_BUFFER_BYTES if self.file.local else remote_buffer,
         ) as reader:
             if not stored:
                 for start in range(0, self.rows, batch_rows):
@@ -152,11 +152,8 @@ class ParquetSource:
                     self._folders[name][at] if name in self._folders else origin
                     for name, origin in zip(names, origins, strict=True)
                 )
-            for groups, first_row, rows, size in runs:
-                mapped = file.local and min(size, file.size) < MAPPED_BYTES
-                pieces.append(
-                    ParquetPiece(file, at, first_row, rows, groups, mapped, names, origins)
-                )
+            for groups, first_row, rows in runs:
+                pieces.append(ParquetPiece(file, at, first_row, rows, groups, names, origins))
         return pieces
 
     def _read_footers(self, threads: int) -> None:
@@ -172,8 +169,8 @@ class ParquetSource:
 
 
 @contextmanager
-def _parquet_file(file: DataFile, *, mapped: bool, **options: Any) -> Iterator[pq.ParquetFile]:
-    with file.open(mapped=mapped) as stream:
+def _parquet_file(file: DataFile, **options: Any) -> Iterator[pq.ParquetFile]:
+    with file.open() as stream:
         try:
             yield pq.ParquetFile(
                 stream, pre_buffer=False, coerce_int96_timestamp_unit="us", **options
@@ -189,19 +186,19 @@ def _parquet_file(file: DataFile, *, mapped: bool, **options: Any) -> Iterator[p
 
 def _footer(file: DataFile) -> tuple[bytes, list[_Run]]:
     """The serialised schema, and the row groups merged into pieces."""
-    with _parquet_file(file, mapped=False) as reader:
+    with _parquet_file(file) as reader:
         schema = reader.schema_arrow.remove_metadata().serialize().to_pybytes()
         metadata = reader.metadata
     runs: list[_Run] = []
     first_row = 0
     for at in range(metadata.num_row_groups):
         group = metadata.row_group(at)
-        run = _Run(range(at, at + 1), first_row, group.num_rows, group.total_byte_size)
+        run = _Run(range(at, at + 1), first_row, group.num_rows)
         first_row += run.rows
         if runs and runs[-1].rows + run.rows <= PIECE_ROWS:
             last = runs.pop()
             groups = range(last.groups.start, at + 1)
-            run = _Run(groups, last.first_row, last.rows + run.rows, last.size + run.size)
+            run = _Run(groups, last.first_row, last.rows + run.rows)
         runs.append(run)
     return schema, [run for run in runs if run.rows]
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from shardfit.engines.base import merge_into
-from shardfit.engines.launch import PANDAS_WARNING
 from shardfit.engines.spark import wire
 from shardfit.engines.spark.failures import SPARK_ERRORS, plain_errors
+from shardfit.engines.spark.launch import PANDAS_WARNING
 from shardfit.engines.spark.shipping import shipped
 from shardfit.engines.spark.stopping import cancellable, quietly
 from shardfit.errors import ShardfitError

@@ -11,8 +11,8 @@ from pyspark import SparkConf, SparkContext
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
-from shardfit.engines.launch import PANDAS_WARNING, active_session
 from shardfit.engines.spark.failures import SPARK_ERRORS, cause_of, plain_errors
+from shardfit.engines.spark.launch import PANDAS_WARNING, active_session
 from shardfit.errors import EngineError
 
 _INSTALL_JAVA = (
