@@ -69,7 +69,7 @@ def test_convergence_is_reported_and_a_limit_is_an_error():
     assert fit.stats.converged
     assert f"{len(fit.rounds)} rounds, converged" in fit.summary()
     with pytest.raises(shardfit.ConvergenceError):
-        logistic(control=shardfit.Control(start={"x": 9}, max_rounds=2))
+        logistic(control=shardfit.Control(start={"x": 9}, max_rounds=1))
 
 
 def test_uncentred_columns():

@@ -24,12 +24,14 @@ SETTINGS = {
 }
 # Stands in for credentials that the workers' JVMs have and their Pythons lack.
 NO_ACCESS = """
-import pyarrow
-def memory_map(path, allowed=pyarrow.memory_map):
-    if "/private/" in path:
-        raise PermissionError(path)
-    return allowed(path)
-pyarrow.memory_map = memory_map
+import pyarrow.fs
+class Guarded(pyarrow.fs.LocalFileSystem):
+    _reconstruct = staticmethod(lambda options: Guarded(**options))
+    def open_input_file(self, path):
+        if "/private/" in path:
+            raise PermissionError(path)
+        return super().open_input_file(path)
+pyarrow._fs.LocalFileSystem = Guarded
 """
 
 

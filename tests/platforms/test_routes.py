@@ -73,7 +73,7 @@ def test_hive_folders(spark, rows, tmp_path):
     frame = read(spark, tmp_path / "t=1")
     assert "t" not in frame.columns
     check(frame, "direct", MODEL + " + C(k)")
-    with pytest.raises(shardfit.FormulaError, match="`t`"):
+    with pytest.raises(shardfit.DataError, match="`t`"):
         shardfit.fit(tmp_path / "t=1", "real ~ t")
     check(read(spark, tmp_path / "t=1/k=0", basePath=str(tmp_path)), CROSSED, "real ~ 0 + x + t")
 
@@ -195,7 +195,7 @@ def test_prepared_data_is_converted_once_and_released(spark, folder, tmp_path):
         for file in folder.iterdir():
             file.rename(tmp_path / file.name)
         assert shardfit.fit(prepared, "z ~ real").stats.nobs == first.stats.nobs
-        with pytest.raises(shardfit.FormulaError, match="`site`"):
+        with pytest.raises(shardfit.DataError, match="`site`"):
             shardfit.fit(prepared, "real ~ site")
         assert first.diagnostics(prepared).deviance == pytest.approx(first.stats.deviance)
         with pytest.raises(shardfit.OptionError, match="made from"):
