@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,10 @@ from shardfit.engines.threads import cores, in_threads, until_stopped
 from shardfit.model.block import Block
 from shardfit.model.reader import Reader
 
+# Filling fresh memory costs about as much as a read, so a large cache waits for a long fit.
+_FEW_NUMBERS = 1 << 26
+_USUAL_PASSES = 2
+
 
 @dataclass(frozen=True)
 class LocalDataset:
@@ -33,14 +38,17 @@ class LocalDataset:
 
     def open(self, columns: Sequence[str]) -> Engine:
         pieces = self.source.pieces(columns)
-        return LocalEngine(pieces, len(columns), self.source.partitions, self.control)
+        numbers = len(columns) * sum(piece.rows for piece in pieces)
+        patience = 0 if self.source.costly or numbers < _FEW_NUMBERS else _USUAL_PASSES
+        return LocalEngine(pieces, len(columns), self.source.partitions, self.control, patience)
 
 
 class _Cache:
-    """The blocks of whole parts, for one design at a time."""
+    """The blocks of whole parts, for one design at a time, once `patience` readings are past."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int, patience: int) -> None:
+        self.size, self._patience = size, patience
+        self._readings: Counter[object] = Counter()
         self._design: object = None
         self._blocks: dict[object, list[Block]] = {}
         self._budget = Budget(size)
@@ -53,7 +61,8 @@ class _Cache:
         if known is not None and (not reader.counting or all(b.census for b in known)):
             yield from known
             return
-        kept: list[Block] | None = []
+        self._readings[key] += 1
+        kept: list[Block] | None = [] if self._readings[key] > self._patience else None
         for block in part.blocks(reader):
             if kept is not None and self._budget.take(block.nbytes):
                 kept.append(block)
@@ -85,11 +94,16 @@ class LocalEngine:
     route = "in-process"
 
     def __init__(
-        self, pieces: Sequence[Piece], columns: int, labels: Sequence[str], control: Control
+        self,
+        pieces: Sequence[Piece],
+        columns: int,
+        labels: Sequence[str],
+        control: Control,
+        patience: int = 0,
     ) -> None:
         self._pieces, self._columns, self._labels = pieces, columns, labels
         self._control = control
-        self._cache = _Cache(control.cache_bytes)
+        self._cache = _Cache(control.cache_bytes, patience)
         self._spools: list[Spool] = []
 
     def partition_label(self, partition: int) -> str:
@@ -126,7 +140,7 @@ class LocalEngine:
         return _Regrouped(self, grouping, groups)
 
     def close(self) -> None:
-        self._cache = _Cache(self._control.cache_bytes)
+        self._cache = _Cache(0, 0)
         for spool in self._spools:
             spool.close()
 

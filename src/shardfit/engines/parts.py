@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
@@ -13,7 +14,7 @@ from shardfit.engines.sources.base import Piece
 from shardfit.model.block import Block
 from shardfit.model.reader import Reader
 
-_BATCH_NUMBERS = 1 << 21
+_BATCH_NUMBERS = 3_800_000  # Under the 32 MB from which glibc maps each array afresh.
 _ROWS_WORTH_A_TASK = 16_000
 _ROWS_WORTH_STRIPES = 200_000
 _MOST_STRIPES = 4
@@ -30,16 +31,17 @@ class RawPart:
 
     def blocks(self, reader: Reader) -> Iterator[Block]:
         # Splines and interactions can make a block far wider than its batch.
-        step = batch_rows(len(reader.design.layout.dense_columns) // 2)
+        most = batch_rows(len(reader.design.layout.dense_columns))
         for batch, partition, first_row in self.batches():
+            step = math.ceil(batch.num_rows / math.ceil(batch.num_rows / most or 1)) or 1
             for start in range(0, batch.num_rows, step):
                 rows = batch if step >= batch.num_rows else batch.slice(start, step)
                 yield reader(rows, partition, first_row + start)
 
 
 def batch_rows(columns: int) -> int:
-    """Enough rows that Python's overhead is small, and few enough to stay in the CPU's cache."""
-    return max(1024, min(32_768, _BATCH_NUMBERS // max(1, columns)))
+    """Enough rows that Python's overhead is small, and few enough that their memory is reused."""
+    return max(1024, min(65_536, _BATCH_NUMBERS // max(1, columns)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +118,7 @@ def sample_quotas(pieces: Sequence[Piece], rows: int) -> list[tuple[Piece, int]]
 def head(quota: tuple[Piece, int]) -> list[pa.RecordBatch]:
     piece, rows = quota
     batches = []
-    for batch in piece.batches(min(rows, 32_768)):
+    for batch in piece.batches(min(rows, 32_768), peek=True):
         batches.append(batch.slice(0, rows))
         rows -= batch.num_rows
         if rows <= 0:

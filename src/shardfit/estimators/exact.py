@@ -7,9 +7,10 @@ import numpy as np
 
 from shardfit.errors import ConvergenceError, listing
 from shardfit.estimators import separation
-from shardfit.estimators.pilot import Opening, Pilot
+from shardfit.estimators.pilot import Opening
 from shardfit.estimators.problem import Estimate, Pooled, Problem
 from shardfit.estimators.start import candidates, first_valid
+from shardfit.estimators.surrogate import Surrogate
 from shardfit.numerics import Array
 from shardfit.numerics.newton import Point, descend, has_settled, is_no_worse
 from shardfit.requests.derivatives import Derivatives, Slopes
@@ -45,29 +46,25 @@ class _Passes:
 
 
 def exact(opening: Opening, start: Array | None = None) -> Estimate:
-    problem, pilot = opening.problem, opening.pilot
+    problem = opening.problem
     passes = _Passes(problem)
     point, previous = _first_point(opening, passes, start), None
+    sample = Surrogate(opening.pilot.sample, problem) if opening.pilot else None
     next_proof = 0
     for step in range(problem.settings.control.max_rounds):
         if has_settled(point, previous, problem.tolerance):
             return _estimate(passes, point)
-        if (
-            pilot
-            and previous
-            and _is_plain(problem)
-            and (last := pilot.finish(problem, point, previous))
-        ):
+        if sample and previous and _is_plain(problem) and (last := sample.finish(point, previous)):
             return _estimate(passes, last)
         if step >= next_proof and separation.looks_separated(problem, point, previous):
             next_proof = step + _STEPS_BETWEEN_PROOFS
             if escaped := separation.prove(problem, point, passes.escaped):
-                point, previous, pilot = passes.set_aside(escaped, point.beta), None, None
+                point, previous, sample = passes.set_aside(escaped, point.beta), None, None
                 continue
         following = None
-        if pilot and point.change > _WORTH_GUIDING:
-            following = _guided(pilot, passes, point)
-            pilot = pilot if following else None
+        if sample and point.change > _WORTH_GUIDING:
+            following = _guided(sample, passes, point)
+            sample = sample if following else None
         following = following or descend(passes, point)
         if following is None:
             break
@@ -94,8 +91,8 @@ def _is_plain(problem: Problem) -> bool:
     return problem.family.is_canonical and not problem.family.estimates_dispersion
 
 
-def _guided(pilot: Pilot, passes: _Passes, point: Point) -> Point | None:
-    proposal = pilot.guide(passes.problem, point)
+def _guided(sample: Surrogate, passes: _Passes, point: Point) -> Point | None:
+    proposal = sample.guide(point)
     trial = None if proposal is None else passes(proposal)
     return trial if trial and is_no_worse(trial.loss, point.loss) else None
 

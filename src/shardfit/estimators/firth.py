@@ -16,6 +16,7 @@ from shardfit.estimators.outcomes import require_both_outcomes
 from shardfit.estimators.pilot import Opening
 from shardfit.estimators.problem import Estimate, Pooled, Problem
 from shardfit.estimators.start import first_valid
+from shardfit.estimators.surrogate import Surrogate
 from shardfit.numerics import Array
 from shardfit.numerics.linear import cholesky, invert_free, submatrix
 from shardfit.numerics.newton import Point, is_no_worse, minimise
@@ -135,7 +136,8 @@ def _starts(opening: Opening) -> list[Array]:
             start = pilot.beta
         else:  # Where no level can be rare, the estimate lies near the unpenalised one.
             point = problem.space.point_from(pilot.beta, opening.slopes)
-            guided = pilot.guide(problem, point) if np.isfinite(point.loss) else None
+            sample = Surrogate(pilot.sample, problem)
+            guided = sample.guide(point) if np.isfinite(point.loss) else None
             start = pilot.beta if guided is None else guided
     return [null] if start is None else [start, null]
 

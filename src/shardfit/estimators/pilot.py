@@ -3,7 +3,7 @@
 A poor sample may cost passes, but cannot change the answer.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,8 +26,7 @@ from shardfit.model.families import Family
 from shardfit.model.layout import Levels
 from shardfit.model.vetting import levels_found, vet
 from shardfit.numerics import Array
-from shardfit.numerics.linear import invert_free
-from shardfit.numerics.newton import Point, minimise
+from shardfit.numerics.newton import Objective, Point, minimise
 from shardfit.requests.base import Tally
 from shardfit.requests.derivatives import Curvature, Derivatives, Slopes
 from shardfit.requests.objective import Space
@@ -38,11 +37,9 @@ _NUMBERS = 1 << 24
 _WIDEST_FIT = 1500  # Beyond this, solving on the driver costs as much as the passes it saves.
 _TOLERANCE = 0.05
 _STEPS = 15
-_GUIDE_STEPS = 8
-_LONGEST_UNCHECKED = 2e-3
-_MISLED = (
-    3.0  # A mean loss this many times the sample's null loss shows that it is unlike the rest.
-)
+_SHARP = 0.02
+# A mean loss this many times the sample's null loss shows that it is unlike the rest.
+_MISLED = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +49,8 @@ class Pilot:
     scales: Scales
     beta: Array | None  # None if the sample has no fit.
     null_loss: float = np.inf  # For each unit of weight.
-    _known: dict[bytes, Slopes] = field(default_factory=dict)
+    ridge: Array | None = None
+    vagueness: float = 0.0  # About the mean squared error of its linear predictor.
 
     @classmethod
     def fit(cls, sample: Centers, family: Family, levels: Levels | None) -> "Pilot | None":
@@ -79,10 +77,7 @@ class Pilot:
         ridge[layout.constant_columns] = 0.0
         ridge *= space.family.can_separate * weight / sample.census.stored_rows
 
-        def objective(beta: Array) -> Point:
-            slopes = sample.ask(Derivatives(space.family, beta, _curvature(space.family)))
-            return _adjusted(space, beta, slopes, 1.0, beta, 0 * beta, np.diag(ridge))
-
+        objective = _with_ridge(sample, space, ridge)
         level = NullModel(sample, space.family, self.scales.mean_offset).level()
         try:
             start = first_valid(objective, candidates(sample.ask, layout, space, level), space)
@@ -91,81 +86,40 @@ class Pilot:
         best = minimise(objective, start, _TOLERANCE, _STEPS)
         if best is None:
             return self
-        return replace(self, beta=best.beta + best.step, null_loss=start.loss / weight)
+        constant = layout.constant_columns
+        events = best.hessian[constant, constant].sum() * sample.census.stored_rows / weight
+        return replace(
+            self,
+            beta=best.beta + best.step,
+            null_loss=start.loss / weight,
+            ridge=ridge,
+            vagueness=len(layout.dense_columns) / events if events > 0 else 0.0,
+        )
 
-    def _scale(self, problem: Problem) -> float:
-        return float(problem.centers.roster.weights.sum() / self.sample.roster.weights.sum())
+    def sharpened(self, centers: Centers, beta: Array) -> Array:
+        """With few events a sample's estimate is vague. A larger one costs less than a pass."""
+        sample, rows = self.sample, self.sample.census.stored_rows
+        wanted = min(rows * self.vagueness / _SHARP, _NUMBERS // len(sample.inputs.columns))
+        if not self.space.family.can_separate or rows < _ROWS / 2 or wanted < 5 * rows:
+            return beta
+        assert self.ridge is not None
+        larger = centers.sample(int(wanted))
+        larger.survey(sample.design)
+        objective = _with_ridge(larger, self.space, self.ridge)
+        best = minimise(objective, objective(beta), 4 * _TOLERANCE, _STEPS)
+        return beta if best is None else best.beta + best.step
 
-    def _slopes(self, beta: Array) -> Slopes:
-        """The sample's derivatives. Each point that all the rows were asked about is used twice."""
-        key = beta.tobytes()
-        if key not in self._known:
-            self._known[key] = self.sample.ask(Derivatives(self.space.family, beta))
-        return self._known[key]
 
-    def _hessian(self, beta: Array) -> Array:
-        hessian = self._slopes(beta).hessian
-        assert hessian is not None
-        return hessian.matrix()
+def _with_ridge(sample: Centers, space: Space, ridge: Array) -> Objective:
+    def objective(beta: Array) -> Point:
+        slopes = sample.ask(Derivatives(space.family, beta, _curvature(space.family)))
+        return space.adjusted(beta, slopes, 1.0, beta, 0 * beta, np.diag(ridge))
 
-    def guide(self, problem: Problem, point: Point) -> Array | None:
-        """A better next estimate than Newton's.
-
-        It minimises the sample's loss, corrected to have the pooled gradient and Hessian at the
-        point (after Jordan, Lee and Yang 2019). The sample then supplies only the higher
-        derivatives, which Newton's method takes to be zero.
-        """
-        space, scale, beta = problem.space, self._scale(problem), point.beta
-        tilt = point.gradient - scale * self._slopes(beta).gradient
-        bend = point.hessian - scale * self._hessian(beta)
-
-        def objective(trial: Array) -> Point:
-            reply = self.sample.ask(Derivatives(space.family, trial))
-            return _adjusted(space, trial, reply, scale, trial - beta, tilt, bend)
-
-        start = replace(point, loss=scale * self._slopes(beta).loss)
-        best = minimise(objective, start, min(_TOLERANCE, point.change) / 2, _GUIDE_STEPS)
-        return None if best is None else best.beta + best.step
-
-    def finish(self, problem: Problem, point: Point, previous: Point) -> Point | None:
-        """The point with its step and the Hessian at that step's end, if they need no pass.
-
-        The sample foretells how the Hessian changes along a short step. It is believed only if it
-        foretold the last, far longer step so well that this one's error is within the tolerance.
-        """
-        if point.change > _LONGEST_UNCHECKED:
-            return None
-        space, scale = problem.space, self._scale(problem)
-        here = self._hessian(point.beta)
-        miss = point.hessian - previous.hessian - scale * (here - self._hessian(previous.beta))
-        inverse = invert_free(point.hessian, space.free)
-        if inverse is None:
-            return None
-        shifts = np.einsum("ij,ij->i", inverse @ miss, inverse)[space.free]
-        variance_error = np.abs(shifts / inverse.diagonal()[space.free]).max(initial=0.0)
-        if not variance_error * point.change <= problem.tolerance * previous.change:
-            return None
-        drift = scale * (self._hessian(point.beta + point.step) - here)
-        step = point.step - inverse @ (drift @ point.step) / 2
-        return replace(point, step=step, hessian=point.hessian + drift)
+    return objective
 
 
 def _curvature(family: Family) -> Curvature:
     return "observed" if family.is_canonical else "expected"
-
-
-def _adjusted(
-    space: Space, beta: Array, slopes: Slopes, scale: float, moved: Array, tilt: Array, bend: Array
-) -> Point:
-    """The point of `scale` times the sample's loss, plus a quadratic in `moved`."""
-    assert slopes.hessian is not None
-    pull = bend @ moved
-    loss = scale * slopes.loss + moved @ (tilt + pull / 2)
-    gradient, hessian = (
-        scale * slopes.gradient + tilt + pull,
-        scale * slopes.hessian.matrix() + bend,
-    )
-    return space.point(beta, loss, gradient, hessian, scale * slopes.curvature)
 
 
 @dataclass(frozen=True)
@@ -195,7 +149,8 @@ def open_with_pilot(
         if rider:
             also["rider"] = rider
         elif pilot.beta is not None:
-            also["slopes"] = Derivatives(family, pilot.beta, measures=True)
+            pilot = replace(pilot, beta=(beta := pilot.sharpened(centers, pilot.beta)))
+            also["slopes"] = Derivatives(family, beta, measures=True)
         replies = centers.survey(sample.design, **also)
         vet(inputs, centers.census)
         levels = levels_found(inputs, centers.census)

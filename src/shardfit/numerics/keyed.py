@@ -12,7 +12,9 @@ def indicator(codes: Array, size: int, weights: Array | None = None) -> sparse.c
     """The `size` by n matrix whose product with n rows adds them up by code."""
     count = len(codes)
     values = np.ones(count) if weights is None else weights
-    return sparse.csc_matrix((values, codes, np.arange(count + 1)), shape=(size, count))
+    index = np.int32 if count < 1 << 31 else np.int64  # Spares SciPy a scan for the narrowest.
+    places = codes.astype(index), np.arange(count + 1, dtype=index)
+    return sparse.csc_matrix((values, *places), shape=(size, count))
 
 
 class KeyedSums:

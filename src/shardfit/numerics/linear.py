@@ -4,6 +4,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from shardfit.numerics import Array
+from shardfit.numerics.blas import threads_for
 
 _SPANNED = 1e-11  # Of a column's sum of squares, the share left once earlier columns are fitted.
 _SUSPECT = 1e-4
@@ -19,7 +20,8 @@ def cholesky(matrix: Array) -> Array | None:
     """The lower factor, or None if the matrix is not positive definite."""
     if not matrix.size:
         return matrix
-    factor, failed = lapack.dpotrf(matrix.T, lower=True)
+    with threads_for(len(matrix)):
+        factor, failed = lapack.dpotrf(matrix.T, lower=True)
     return None if failed or not np.isfinite(factor.diagonal()).all() else factor
 
 
@@ -43,7 +45,8 @@ def invert_free(matrix: Array, free: Array) -> Array | None:
     if factor is None:
         return None
     if factor.size:
-        factor = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+        with threads_for(len(factor)):
+            factor = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
         factor += np.tril(factor, -1).T
     if free.all():
         return factor

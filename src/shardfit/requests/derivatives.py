@@ -78,9 +78,37 @@ class NullLoss(Tally[Array]):
 
     def add(self, reply: Array, block: Block) -> None:
         if len(block):
+            block = _two_rows(block) or block
             eta = block.with_offset(np.full(len(block), self.intercept))
             with np.errstate(over="ignore", invalid="ignore"):
                 reply += [block.total(part) for part in self.family.evaluate(block.y, eta)]
+
+
+def _two_rows(block: Block) -> Block | None:
+    """To the null model, rows of 0s and 1s with no offset are one weighted row of each."""
+    masks = [block.y == 0, block.y == 1]
+    counts = [np.count_nonzero(mask) for mask in masks]
+    if "offset" in block.vectors or sum(counts) < len(block) or not all(counts):
+        return None
+    weights = counts if block.weights is None else [block.total(mask) for mask in masks]
+    vectors = {"y": np.arange(2.0), "weights": np.array(weights)}
+    return Block(block.layout, np.empty((0, 2)), vectors)
+
+
+@dataclass(frozen=True)
+class Tilted(Tally[Slopes]):
+    """The derivatives once each row's weight is multiplied by exp(x' tilt)."""
+
+    request: Derivatives
+    tilt: Array
+    label = "tilted derivatives"
+
+    def empty(self, layout: Layout) -> Slopes:
+        return self.request.empty(layout)
+
+    def add(self, reply: Slopes, block: Block) -> None:
+        weights = block.weighted(np.exp(block.times(self.tilt)))
+        self.request.add(reply, block.having(weights=weights))
 
 
 @dataclass

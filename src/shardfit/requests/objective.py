@@ -47,6 +47,17 @@ class Space:
         hessian = slopes.hessian.matrix()
         return self.point(beta, slopes.loss, slopes.gradient, hessian, slopes.curvature)
 
+    def adjusted(
+        self, beta: Array, slopes: Slopes, scale: float, moved: Array, lean: Array, bend: Array
+    ) -> Point:
+        """The point of `scale` times the rows' loss, plus a quadratic in `moved`."""
+        assert slopes.hessian is not None
+        pull = bend @ moved
+        loss = scale * slopes.loss + moved @ (lean + pull / 2)
+        gradient = scale * slopes.gradient + lean + pull
+        hessian = scale * slopes.hessian.matrix() + bend
+        return self.point(beta, loss, gradient, hessian, scale * slopes.curvature)
+
     def first_guess(self, ask: Callable[[FirstGuess], NormalEquations]) -> Array | None:
         """The coefficients after the first step of R's `glm`, which needs none to start from."""
         equations = ask(FirstGuess(self.family))

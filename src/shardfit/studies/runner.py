@@ -20,9 +20,9 @@ from shardfit.choices import ENGINES
 from shardfit.control import require_count
 from shardfit.engines.choice import spark_is_running, spark_session
 from shardfit.engines.stores import Store, open_store
-from shardfit.engines.threads import one_blas_thread
 from shardfit.errors import LimitError, StorageError
 from shardfit.limits import MAX_REPETITIONS
+from shardfit.numerics.blas import one_blas_thread
 from shardfit.results.storage import writing
 from shardfit.studies import STUDIES
 

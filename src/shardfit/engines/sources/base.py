@@ -22,8 +22,11 @@ class Piece(Protocol):
     def rows(self) -> int:
         """Exact where the format tells, else an estimate."""
 
-    def batches(self, batch_rows: int) -> Iterator[pa.RecordBatch]:
-        """Stream the chosen columns, in order, in batches of at most `batch_rows`."""
+    def batches(self, batch_rows: int, peek: bool = False) -> Iterator[pa.RecordBatch]:
+        """Stream the chosen columns, in order, in batches of at most `batch_rows`.
+
+        With `peek`, the caller will stop early, so reading ahead would be wasted.
+        """
 
 
 class Source(Protocol):

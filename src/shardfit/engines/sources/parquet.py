@@ -1,5 +1,6 @@
 """Parquet files, read with pyarrow so as to give what Spark's reader gives."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,9 +17,12 @@ from shardfit.engines.sources.listing import DataFile, Listing
 from shardfit.errors import DataError
 from shardfit.model.columns import require_column
 
-# Reading page by page is faster than mapping a local file, and memory stays bounded.
-_LOCAL_BUFFER_BYTES = 64 << 10
-_REMOTE_BUFFER_BYTES = 64 << 20  # For all columns together.
+# One column at a time decodes about twice as fast, since its pages stay in the CPU's cache. A
+# smaller piece would not repay the calls, and a larger one is streamed to bound the memory.
+_LEAST_ROWS = 10_000
+_MOST_VALUES = 1 << 24
+_LOCAL_BUFFER = 64 << 10
+_REMOTE_BUFFER = 64 << 20  # Bytes, for all columns together.
 
 
 class _Stored(NamedTuple):
@@ -49,37 +53,41 @@ class ParquetPiece:
     columns: tuple[str, ...]
     origins: tuple[_Stored | pa.Scalar, ...]
 
-    def batches(self, batch_rows: int) -> Iterator[pa.RecordBatch]:
+    def batches(self, batch_rows: int, peek: bool = False) -> Iterator[pa.RecordBatch]:
         constants = {
             at: repeated(origin, min(batch_rows, self.rows))
             for at, origin in enumerate(self.origins)
             if not isinstance(origin, _Stored)
         }
-        for rows, stored in self._stored_batches(batch_rows):
+        for rows, stored in self._stored_batches(batch_rows, peek):
             arrays = [
                 constants[at].slice(0, rows) if at in constants else _column(stored, origin)
                 for at, origin in enumerate(self.origins)
             ]
             yield pa.RecordBatch.from_arrays(arrays, names=self.columns)
 
-    def _stored_batches(self, batch_rows: int) -> Iterator[tuple[int, pa.RecordBatch | None]]:
+    def _stored_batches(
+        self, batch_rows: int, peek: bool
+    ) -> Iterator[tuple[int, pa.RecordBatch | None]]:
         stored = [origin for origin in self.origins if isinstance(origin, _Stored)]
-        remote_buffer = _REMOTE_BUFFER_BYTES // max(len(stored), 8)
+        names, groups = [column.name for column in stored], list(self.row_groups)
+        by_column = not peek and _LEAST_ROWS <= self.rows <= _MOST_VALUES // max(1, len(names))
+        buffer = _LOCAL_BUFFER if self.file.local else _REMOTE_BUFFER // max(len(names), 8)
         with _parquet_file(
             self.file,
             read_dictionary=[column.name for column in stored if column.text],
-            buffer_size=_LOCAL_BUFFER_BYTES if self.file.local else remote_buffer,
+            buffer_size=0 if by_column else buffer,
         ) as reader:
             if not stored:
                 for start in range(0, self.rows, batch_rows):
                     yield min(batch_rows, self.rows - start), None
                 return
-            for batch in reader.iter_batches(
-                batch_rows,
-                row_groups=list(self.row_groups),
-                columns=[column.name for column in stored],
-                use_threads=False,
-            ):
+            if by_column:
+                read = functools.partial(reader.read_row_groups, groups, use_threads=False)
+                batches = pa.table({n: read([n]).column(n) for n in names}).to_batches(batch_rows)
+            else:
+                batches = reader.iter_batches(batch_rows, groups, names, use_threads=False)
+            for batch in batches:
                 yield batch.num_rows, batch
 
 

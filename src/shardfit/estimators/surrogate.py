@@ -1,0 +1,95 @@
+"""A weighted sample that stands in for all the rows, to foretell what a pass would find."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from shardfit.engines.centers import Centers
+from shardfit.estimators.problem import Problem
+from shardfit.numerics import Array
+from shardfit.numerics.blas import threads_for
+from shardfit.numerics.linear import invert_free, solve_free
+from shardfit.numerics.newton import Point, minimise
+from shardfit.requests.derivatives import Derivatives, Slopes, Tilted
+
+_GUIDE_TOLERANCE = 0.025
+_GUIDE_STEPS = 8
+_LONGEST_UNCHECKED = 2e-3
+_MOST_TILT = 1.0
+_TOLERANCES = 2  # The relative error allowed in a standard error, in units of the tolerance.
+
+
+class Surrogate:
+    def __init__(self, sample: Centers, problem: Problem) -> None:
+        self._sample, self._problem, self._space = sample, problem, problem.space
+        self._scale = float(problem.centers.roster.weights.sum() / sample.roster.weights.sum())
+        self._tilt: Array | None = None
+        self._known: dict[bytes, Slopes] = {}
+
+    def _rake(self, point: Point) -> None:
+        """Reweight the rows, so that each column and level has about its pooled curvature."""
+        constant, own = self._sample.layout.constant_columns, self._hessian(point.beta)
+        gap = (point.hessian - own)[:, constant].sum(axis=1)
+        tilt = solve_free(own, gap, self._space.free & (own.diagonal() > 0))
+        if tilt is not None:
+            most = _MOST_TILT / self._space.reach.clip(np.finfo(float).tiny)
+            self._tilt, self._known = tilt.clip(-most, most), {}
+
+    def _ask(self, beta: Array) -> Slopes:
+        request = Derivatives(self._space.family, beta)
+        return self._sample.ask(request if self._tilt is None else Tilted(request, self._tilt))
+
+    def _slopes(self, beta: Array) -> Slopes:
+        """Kept, since each point that all the rows were asked about is used twice."""
+        key = beta.tobytes()
+        if key not in self._known:
+            self._known[key] = self._ask(beta)
+        return self._known[key]
+
+    def _hessian(self, beta: Array) -> Array:
+        hessian = self._slopes(beta).hessian
+        assert hessian is not None
+        return self._scale * hessian.matrix()
+
+    def guide(self, point: Point) -> Array | None:
+        """A better next estimate than Newton's.
+
+        It minimises the sample's loss, corrected to have the pooled gradient and Hessian at the
+        point (after Jordan, Lee and Yang 2019). The sample then supplies only the higher
+        derivatives, which Newton's method takes to be zero.
+        """
+        if not self._known:
+            self._rake(point)
+        anchor, scale = self._slopes(point.beta), self._scale
+        lean = point.gradient - scale * anchor.gradient
+        bend = point.hessian - self._hessian(point.beta)
+
+        def objective(beta: Array) -> Point:
+            return self._space.adjusted(beta, self._ask(beta), scale, beta - point.beta, lean, bend)
+
+        start = replace(point, loss=scale * anchor.loss)
+        best = minimise(objective, start, min(_GUIDE_TOLERANCE, point.change / 2), _GUIDE_STEPS)
+        return None if best is None else best.beta + best.step
+
+    def finish(self, point: Point, previous: Point) -> Point | None:
+        """The point with its step and the Hessian at that step's end, if they need no pass.
+
+        The sample foretells how the Hessian changes along a short step. It is believed only if it
+        foretold the last, far longer step so well that this one's error is negligible.
+        """
+        free = self._space.free
+        if point.change > _LONGEST_UNCHECKED:
+            return None
+        if (inverse := invert_free(point.hessian, free)) is None:
+            return None
+        here = self._hessian(point.beta)
+        miss = point.hessian - previous.hessian - (here - self._hessian(previous.beta))
+        with threads_for(len(miss)):
+            shifts = np.einsum("ij,ij->i", inverse @ miss, inverse)[free]
+        # A standard error is off by half as much as its variance.
+        error = np.abs(shifts / inverse.diagonal()[free]).max(initial=0.0) / 2
+        if not error * point.change <= _TOLERANCES * self._problem.tolerance * previous.change:
+            return None
+        drift = self._hessian(point.beta + point.step) - here
+        step = point.step - inverse @ (drift @ point.step) / 2
+        return replace(point, step=step, hessian=point.hessian + drift)

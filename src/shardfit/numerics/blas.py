@@ -1,0 +1,45 @@
+"""Keeping BLAS to one thread, since its others spin after each product and starve our own."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+
+from threadpoolctl import ThreadpoolController
+
+# BLAS keeps a smaller matrix to one thread by itself, and a larger one repays several.
+_MIDDLING_ORDERS = range(64, 1500)
+
+
+@functools.cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+class _OneThread:
+    """The limit is the whole process's, so it lifts only when the last holder leaves."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._limit = threading.Lock(), 0, contextlib.ExitStack()
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limit.close()
+
+
+one_blas_thread = _OneThread()
+
+
+def threads_for(order: int) -> contextlib.AbstractContextManager[None]:
+    """For work on square matrices of this order."""
+    return one_blas_thread() if order in _MIDDLING_ORDERS else contextlib.nullcontext()
