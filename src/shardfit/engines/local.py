@@ -19,9 +19,9 @@ from shardfit.engines.threads import cores, in_threads, until_stopped
 from shardfit.model.block import Block
 from shardfit.model.reader import Reader
 
-# Filling fresh memory costs about as much as a read, so a large cache waits for a long fit.
-_FEW_NUMBERS = 1 << 26
-_USUAL_PASSES = 2
+# Filling fresh memory costs as much as several local reads, so a large cache awaits a long fit.
+_FEW_NUMBERS = 1 << 24
+_USUAL_PASSES = 6
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,8 @@ class LocalDataset:
     def open(self, columns: Sequence[str]) -> Engine:
         pieces = self.source.pieces(columns)
         numbers = len(columns) * sum(piece.rows for piece in pieces)
-        patience = 0 if self.source.costly or numbers < _FEW_NUMBERS else _USUAL_PASSES
+        is_slow = self.source.costly or self.source.remote
+        patience = 0 if is_slow or numbers < _FEW_NUMBERS else _USUAL_PASSES
         return LocalEngine(pieces, len(columns), self.source.partitions, self.control, patience)
 
 

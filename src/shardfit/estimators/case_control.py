@@ -3,7 +3,9 @@
 The head of the files may hold no events, so the exact fit's pilot does not serve.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +20,10 @@ from shardfit.estimators.setup import Scales
 from shardfit.model.block import Block, coalesce
 from shardfit.model.families import Family
 from shardfit.numerics import Array
-from shardfit.requests.base import Reply, Request, Rows
+from shardfit.numerics.keyed import KeyedSums
+from shardfit.requests.base import Reply, Request, Rows, Tally, Together
 from shardfit.requests.gather import CaseControl, CasesAndControls, shifted
+from shardfit.requests.likeness import PartitionMoments
 from shardfit.requests.survey import CrossProduct
 
 _BLOCK_BYTES = 1 << 20
@@ -28,7 +32,7 @@ _BLOCK_BYTES = 1 << 20
 class _Gathered(Centers):
     """Rows on the driver that stand for all the rows. Asking them is no exchange."""
 
-    def __init__(self, centers: Centers, blocks: list[Block]) -> None:
+    def __init__(self, centers: Centers, blocks: Iterable[Block]) -> None:
         vars(self).update(vars(centers))
         self._blocks = list(coalesce(blocks, _BLOCK_BYTES))
 
@@ -36,7 +40,7 @@ class _Gathered(Centers):
         return request.answer(Rows(self.layout, lambda: iter(self._blocks)))
 
 
-def on_driver(problem: Problem, blocks: list[Block]) -> Problem:
+def on_driver(problem: Problem, blocks: Iterable[Block]) -> Problem:
     """The same problem over gathered rows, whose offsets correct for how they were chosen."""
     rows = _Gathered(problem.centers, blocks)
     return replace(
@@ -49,6 +53,7 @@ class RareOpening:
     opening: Opening
     sample: CasesAndControls
     pilot: Array
+    partitions: KeyedSums | None  # Their `PartitionMoments`, if the method needs them alike.
 
     @property
     def problem(self) -> Problem:
@@ -62,9 +67,13 @@ class RareOpening:
 
 def open_with_cases(centers: Centers, family: Family, settings: Settings) -> RareOpening:
     centers.inputs = replace(centers.inputs, numbered=True)
-    opening = open_with_pilot(centers, family, settings, CaseControl(settings.seed))
+    riders: dict[str, Tally[Any]] = {"sample": CaseControl(settings.seed)}
+    if settings.method != "subsample" and centers.inputs.centers is None:
+        riders["partitions"] = PartitionMoments(with_events=settings.method == "rmle")
+    opening = open_with_pilot(centers, family, settings, Together(riders))
     require_both_outcomes(opening.problem)
-    return RareOpening(opening, opening.rider_reply, _pilot(opening.problem, opening.rider_reply))
+    sample, partitions = opening.rider_reply["sample"], opening.rider_reply.get("partitions")
+    return RareOpening(opening, sample, _pilot(opening.problem, sample), partitions)
 
 
 def _pilot(problem: Problem, sample: CasesAndControls) -> Array:

@@ -7,18 +7,17 @@ from scipy import special
 
 from shardfit.estimators.problem import Problem
 from shardfit.model.inputs import RandomCenters
-from shardfit.requests.likeness import EXTRAS, Moments
+from shardfit.numerics.keyed import KeyedSums
+from shardfit.requests.likeness import EXTRAS
 
 _FALSE_ALARMS = 1e-3
 _CONSTANT = 1e-10  # Of a column's mean square, a variance that is only rounding.
 
 
-def deal_if_unlike(problem: Problem, with_events: bool) -> tuple[str, ...]:
+def deal_if_unlike(problem: Problem, moments: KeyedSums) -> tuple[str, ...]:
     """Replace partitions that differ with as many random centers, and give a note of it."""
     centers = problem.centers
-    if centers.inputs.centers is not None:
-        return ()
-    if (column := _telling_column(problem, with_events)) is None:
+    if (column := _telling_column(problem, moments)) is None:
         return ()
     count = len(centers.roster)
     centers.inputs = replace(centers.inputs, centers=RandomCenters(count, problem.settings.seed))
@@ -29,14 +28,14 @@ def deal_if_unlike(problem: Problem, with_events: bool) -> tuple[str, ...]:
     )
 
 
-def _telling_column(problem: Problem, with_events: bool) -> str | None:
+def _telling_column(problem: Problem, moments: KeyedSums) -> str | None:
     """The column whose means differ most among the partitions, if by more than chance."""
     centers = problem.centers
-    replies = [reply for reply in centers.ask_each(Moments(with_events)) if reply.rows]
-    if len(replies) < 2:
+    table = moments.merged()[1]
+    if len(table) < 2:
         return "their share of events"
-    rows, sums = np.array([r.rows for r in replies]), np.array([r.sums for r in replies])
-    mean, mean_square = sums.sum(axis=0) / rows.sum(), sum(r.squares for r in replies) / rows.sum()
+    rows, (sums, squares) = table[:, 0], np.hsplit(table[:, 1:], 2)
+    mean, mean_square = sums.sum(axis=0) / rows.sum(), squares.sum(axis=0) / rows.sum()
     variance = mean_square - mean**2
     varies = variance > _CONSTANT * mean_square
     chi_squares = rows @ (sums / rows[:, None] - mean) ** 2 / np.where(varies, variance, np.inf)

@@ -51,9 +51,12 @@ class Problem:
         return self.space.family
 
     @property
+    def passes_are_cheap(self) -> bool:
+        return self.centers.census.stored_rows < _CHEAP_ROWS
+
+    @property
     def tolerance(self) -> float:
-        cheap = self.centers.census.stored_rows < _CHEAP_ROWS
-        return self.settings.control.tolerance or (1e-9 if cheap else 2e-6)
+        return self.settings.control.tolerance or (1e-9 if self.passes_are_cheap else 2e-6)
 
     @functools.cached_property
     def to_formula(self) -> sparse.csr_matrix:

@@ -28,7 +28,7 @@ def rare_events(rare: RareOpening) -> Estimate:
     centers, method = problem.centers, problem.settings.method
     require_several_centers(problem)
     events = None if method == "rmle" else _all_events(rare)
-    notes = deal_if_unlike(problem, with_events=method == "rmle")
+    notes = deal_if_unlike(problem, rare.partitions) if rare.partitions else ()
     roster = centers.roster
     non_events = (roster.weights - roster.events).clip(0)
     fit = local_fit_request(problem, rare.pilot, with_hessian=method == "us")

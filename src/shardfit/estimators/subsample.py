@@ -1,6 +1,7 @@
 """All events and a sample of non-events (Wang, Zhang and Wang 2021, arXiv:2110.13048)."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -11,28 +12,54 @@ from shardfit.estimators import separation
 from shardfit.estimators.case_control import RareOpening, on_driver, refuse_past
 from shardfit.estimators.exact import exact
 from shardfit.estimators.pilot import Opening
-from shardfit.estimators.problem import Estimate, Problem, Separation
+from shardfit.estimators.problem import Estimate, Pooled, Problem, Separation
+from shardfit.estimators.surrogate import Surrogate
+from shardfit.numerics import Array
 from shardfit.numerics.linear import independent_columns, invert_free, submatrix
 from shardfit.numerics.newton import Point
+from shardfit.requests.base import Tally, Together
+from shardfit.requests.derivatives import Derivatives, Slopes
 from shardfit.requests.gather import Thinned
 from shardfit.requests.survey import CrossProduct
 
 _FLOOR = 0.1  # Of the mean chance.
 _PER_LEVEL = 20  # The non-events to expect from even the rarest level of a factor.
 _LOG_SCALES = (-50.0, 50.0)
+_NEAR = 0.3  # The most that any term may move the linear predictor.
 
 
 def subsample(rare: RareOpening) -> Estimate:
     problem = rare.problem
     request = _plan(rare)
     _refuse_too_many(rare, request)
-    blocks = problem.centers.ask(request)
+    parts: dict[str, Tally[Any]] = {"rows": request}
+    if not problem.passes_are_cheap:
+        parts["slopes"] = Derivatives(problem.family, rare.pilot, measures=True)
+    replies = problem.null.beside(Together(parts))
+    blocks = replies["rows"]
     kept = f"{sum(map(len, blocks)):,} of {problem.centers.census.stored_rows:,.0f} rows"
-    if estimate := _fit(rare, on_driver(problem, blocks)):
+    if estimate := _fit(rare, on_driver(problem, map(request.with_offsets, blocks))):
+        if "slopes" in replies and not estimate.separation:
+            weighted = on_driver(problem, map(request.with_weights, blocks))
+            pooled = _carried(weighted, rare.pilot, replies["slopes"], estimate.beta)
+            estimate = replace(estimate, pooled=pooled)
         note = f"Fitted to {kept}: every event, and non-events chosen by their risk"
         return replace(estimate, notes=(note,))
     note = f"The subsample of {kept} could not determine every term, so this is the exact fit."
     return replace(exact(rare.opening, rare.pilot), notes=(note,))
+
+
+def _carried(weighted: Problem, pilot: Array, slopes: Slopes, beta: Array) -> Pooled | None:
+    """The pooled sums at `beta`, from those at a pilot so near that no further pass is needed."""
+    if np.any(slopes.likelihood):  # With counts that R rounds, the AIC needs a pass.
+        return None
+    space, known = weighted.space, weighted.space.point_from(pilot, slopes)
+    if np.abs((beta - pilot) * space.reach).max() > _NEAR or not np.isfinite(known.loss):
+        return None
+    point = Surrogate(weighted.centers, weighted).matched_at(known)(beta)
+    if not np.isfinite(point.loss):
+        return None
+    return Pooled(2 * point.loss, point.gradient, point.hessian, 0.0, slopes.likelihood)
 
 
 def _plan(rare: RareOpening) -> Thinned:

@@ -9,7 +9,7 @@ from shardfit.estimators.problem import Problem
 from shardfit.numerics import Array
 from shardfit.numerics.blas import threads_for
 from shardfit.numerics.linear import invert_free, solve_free
-from shardfit.numerics.newton import Point, minimise
+from shardfit.numerics.newton import Objective, Point, minimise
 from shardfit.requests.derivatives import Derivatives, Slopes, Tilted
 
 _GUIDE_TOLERANCE = 0.025
@@ -51,24 +51,30 @@ class Surrogate:
         assert hessian is not None
         return self._scale * hessian.matrix()
 
-    def guide(self, point: Point) -> Array | None:
-        """A better next estimate than Newton's.
+    def matched_at(self, point: Point) -> Objective:
+        """The sample's loss, corrected to have the pooled value, gradient and Hessian at the point.
 
-        It minimises the sample's loss, corrected to have the pooled gradient and Hessian at the
-        point (after Jordan, Lee and Yang 2019). The sample then supplies only the higher
-        derivatives, which Newton's method takes to be zero.
+        After Jordan, Lee and Yang (2019). The sample supplies only the higher derivatives, which
+        Newton's method takes to be zero.
         """
         if not self._known:
             self._rake(point)
         anchor, scale = self._slopes(point.beta), self._scale
-        lean = point.gradient - scale * anchor.gradient
+        lift, lean = point.loss - scale * anchor.loss, point.gradient - scale * anchor.gradient
         bend = point.hessian - self._hessian(point.beta)
 
         def objective(beta: Array) -> Point:
-            return self._space.adjusted(beta, self._ask(beta), scale, beta - point.beta, lean, bend)
+            found = self._space.adjusted(
+                beta, self._ask(beta), scale, beta - point.beta, lean, bend
+            )
+            return replace(found, loss=found.loss + lift)
 
-        start = replace(point, loss=scale * anchor.loss)
-        best = minimise(objective, start, min(_GUIDE_TOLERANCE, point.change / 2), _GUIDE_STEPS)
+        return objective
+
+    def guide(self, point: Point) -> Array | None:
+        """A better next estimate than Newton's."""
+        objective = self.matched_at(point)
+        best = minimise(objective, point, min(_GUIDE_TOLERANCE, point.change / 2), _GUIDE_STEPS)
         return None if best is None else best.beta + best.step
 
     def finish(self, point: Point, previous: Point) -> Point | None:

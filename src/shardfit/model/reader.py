@@ -18,7 +18,7 @@ from shardfit.numerics import Array
 from shardfit.numerics.hashing import uniform
 from shardfit.numerics.keyed import KeyedSums
 
-_ROW_BITS = 40
+ROW_BITS = 40  # A row's number has its partition above these bits.
 _CHECKED_ROWS = 16
 
 
@@ -95,7 +95,7 @@ class Reader:
     def _numbering(self, rows: int, partition: int, first_row: int) -> dict[str, Array]:
         centers, vectors = self.inputs.centers, {}
         if self.inputs.numbered or isinstance(centers, RandomCenters):
-            start = (partition << _ROW_BITS) + first_row
+            start = (partition << ROW_BITS) + first_row
             numbers = np.arange(start, start + rows)
             if self.inputs.numbered:
                 vectors["row"] = numbers

@@ -134,7 +134,7 @@ class Events(Gather):
 
 @dataclass(frozen=True)
 class Thinned(Gather):
-    """Every event, and each non-event by chance, with the offset that corrects for that chance."""
+    """Every event, and each non-event by chance."""
 
     pilot: Array
     scale: float  # The chance for each unit of the pilot's risk.
@@ -162,5 +162,13 @@ class Thinned(Gather):
             others = binomial(draws, whole, chances) + fraction
         kept = np.flatnonzero(events + others)
         weights = events[kept] + others[kept]
-        selected = _to_send(block.take(kept), y=events[kept] / weights, weights=weights)
-        return shifted(selected, -np.log(chances[kept]))
+        return _to_send(block.take(kept), y=events[kept] / weights, weights=weights)
+
+    def with_offsets(self, selected: Block) -> Block:
+        """The selected rows, corrected so that their likelihood is a true conditional one."""
+        return shifted(selected, -np.log(self.chances(selected)))
+
+    def with_weights(self, selected: Block) -> Block:
+        """The selected rows, weighted so that their sums estimate those of all the rows."""
+        weights = selected.y + (1 - selected.y) / self.chances(selected)
+        return selected.having(y=selected.y / weights, weights=selected.weighted(weights))

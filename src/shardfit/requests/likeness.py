@@ -6,39 +6,38 @@ import numpy as np
 
 from shardfit.model.block import Block
 from shardfit.model.layout import Layout
-from shardfit.numerics import Array
-from shardfit.requests.base import Sums, Tally
+from shardfit.model.reader import ROW_BITS
+from shardfit.numerics.keyed import KeyedSums
+from shardfit.requests.base import Tally
 
 EXTRAS = ("offset", "weights", "y")  # These follow the design's columns.
 
 
-@dataclass
-class PowerSums(Sums):
-    rows: float
-    sums: Array
-    squares: Array
-
-
 @dataclass(frozen=True)
-class Moments(Tally[PowerSums]):
-    """Without weights, since it is whole rows that lie in one center or another."""
+class PartitionMoments(Tally[KeyedSums]):
+    """For each partition: its rows, then each column's sum, then each column's sum of squares.
+
+    Without weights, since it is whole rows that lie in one center or another.
+    """
 
     with_events: bool
     label = "compare the partitions"
 
-    def empty(self, layout: Layout) -> PowerSums:
-        width = layout.width + len(EXTRAS)
-        return PowerSums(0.0, np.zeros(width), np.zeros(width))
+    def empty(self, layout: Layout) -> KeyedSums:
+        return KeyedSums.empty(1 + 2 * (layout.width + len(EXTRAS)))
 
-    def add(self, reply: PowerSums, block: Block) -> None:
-        width = block.layout.width
+    def add(self, reply: KeyedSums, block: Block) -> None:
         counted = np.ones(len(block)) if self.with_events else 1.0 * (block.y < 1)
+        if not counted.any():
+            return
         values = {key: v**2 for key, v in block.vectors.items() if key.startswith("value")}
         squared = Block(block.layout, block.dense**2, {**block.vectors, **values})
-        reply.rows += counted.sum()
-        reply.sums[:width] += block.transpose_times(counted)
-        reply.squares[:width] += squared.transpose_times(counted)
-        for place, key in enumerate(EXTRAS, width):
-            if key in block.vectors:
-                reply.sums[place] += block.vectors[key] @ counted
-                reply.squares[place] += block.vectors[key] ** 2 @ counted
+        extras = [block.vectors.get(key) for key in EXTRAS]
+        row = [[counted.sum()]]
+        for rows, power in ((block, 1), (squared, 2)):
+            row += [rows.transpose_times(counted).tolist()]
+            row += [[0.0 if v is None else v**power @ counted for v in extras]]
+        reply += KeyedSums(block.vectors["row"][:1] >> ROW_BITS, np.concatenate(row)[None])
+
+    def reply_bytes(self, total: KeyedSums, centers: int) -> int:
+        return total.nbytes

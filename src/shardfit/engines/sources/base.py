@@ -42,6 +42,10 @@ class Source(Protocol):
     def costly(self) -> bool:
         """Whether reading is slow enough that an engine should convert the data once."""
 
+    @property
+    def remote(self) -> bool:
+        """Whether each read crosses a network."""
+
     def field(self, name: str) -> pa.Field:
         """One column's type. Metadata `levels`, a JSON list, gives a categorical's order."""
 

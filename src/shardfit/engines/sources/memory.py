@@ -43,7 +43,7 @@ def _unpickled(stream: pa.Buffer, partition: int, first_row: int) -> TablePiece:
 class MemorySource:
     """One partition. A column is converted when it is first asked for."""
 
-    costly = False
+    costly = remote = False
     partitions = ("0",)
 
     def __init__(self, data: Any) -> None:
