@@ -1,5 +1,7 @@
 """The exact fit against statsmodels, on both engines."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -9,6 +11,7 @@ import statsmodels.formula.api as smf
 from samples import assert_matches_statsmodels, assert_same_fit, simulate, write_files
 
 import shardfit
+from shardfit.numerics.keyed import KeyTable
 
 LINKS = sm.families.links
 MODELS = {
@@ -97,6 +100,7 @@ def test_cluster_errors(clusters, engine, tmp_path, monkeypatch):
     if clusters == "text":
         data["site"] = "site " + data.site.astype(str)
     options = {"family": "poisson", "cov_type": "cluster", "cluster": "site", "engine": engine}
+    options["control"] = shardfit.Control(cache_bytes=16 << 20)
     fit = shardfit.fit(write_files(data, tmp_path / "data", 4), "count ~ x + g", **options)
     theirs = smf.glm("count ~ x + g", data, family=sm.families.Poisson()).fit(
         tol=1e-12, cov_type="cluster", cov_kwds={"groups": codes, "use_correction": False}
@@ -105,6 +109,43 @@ def test_cluster_errors(clusters, engine, tmp_path, monkeypatch):
     errors = fit.coefficients.set_index("term")["std_error"][theirs.bse.index]
     np.testing.assert_allclose(errors, theirs.bse * np.sqrt(count / (count - 1)), rtol=1e-6)
     assert fit.rounds["request"].str.contains("regroup").any() == (clusters == "many")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_key_table_sums_as_pandas_does(seed):
+    rng = np.random.default_rng(seed)
+    known = rng.integers(-(2**63), 2**63, 500) & ~0x1F0  # Many share a slot.
+    tables, parts = [KeyTable(2, 500), KeyTable(2, 500)], []
+    for step in range(8):
+        keys = rng.choice(known, 100, replace=False)
+        parts.append(pd.DataFrame(rng.normal(size=(100, 2)), keys))
+        assert tables[step % 2].add(keys, parts[-1].to_numpy())
+    assert tables[0].add_table(pickle.loads(pickle.dumps(tables[1])))
+    keys, sums = tables[0].contents()
+    np.testing.assert_allclose(sums[np.argsort(keys)], pd.concat(parts).groupby(level=0).sum())
+    assert not KeyTable(2, 99).add(known[:100], np.ones((100, 2)))
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "rounds"),
+    [
+        ("binary ~ x + z", "binomial", 3),
+        ("count ~ x + g + offset(log(exposure))", "poisson", 3),
+        ("rare ~ x", "binomial", 4),
+    ],
+)
+def test_saved_passes_cost_no_accuracy(formula, family, rounds):
+    """Above 500,000 rows a sample foretells the last pass, or sharpens a vague start."""
+    data = simulate(600_000, seed=4)
+    data["rare"] = data.binary * (np.random.default_rng(5).random(len(data)) < 6e-4)
+    fit = shardfit.fit(data, formula, family=family)
+    assert len(fit.rounds) <= rounds
+    plain, offset, _ = formula.partition(" + offset")
+    exposure = data.exposure if offset else None
+    theirs = reference(plain, data, getattr(sm.families, family.title())(), exposure=exposure)
+    assert_matches_statsmodels(fit, theirs, rtol=1e-5)
+    assert fit.stats.deviance == pytest.approx(theirs.deviance, rel=1e-10)
+    assert fit.stats.null_deviance == pytest.approx(theirs.null_deviance, rel=1e-7)
 
 
 def test_cbind_equals_one_row_for_each_trial():

@@ -246,3 +246,21 @@ def test_the_study_shows_that_copying_events_beats_random_centers():
     bias = tables["summary"].set_index("method").bias
     assert abs(bias["ipw"] - bias["exact"]) < 0.02 < bias["exact"] - bias["rmle"]
     assert set(rare_events.plot(tables)) == {"bias", "rmse", "coverage"}
+
+
+@pytest.mark.parametrize("offset", [None, "shift"])
+def test_a_large_subsample_is_judged_without_a_further_pass(offset):
+    rng = np.random.default_rng(8)
+    x, shift = rng.normal(size=(2, 600_000))
+    eta = x - 5.5 + (shift if offset else 0)
+    data = pd.DataFrame({"x": x, "shift": shift, "y": rng.random(len(x)) < expit(eta)})
+    fit = shardfit.fit(data, "y ~ x", family="binomial", method="subsample", offset=offset)
+    assert len(fit.rounds) == 3
+    design = np.column_stack([np.ones(len(x)), x])
+    mu = expit(design @ fit.coefficients["estimate"].to_numpy() + (shift if offset else 0))
+    step = np.linalg.solve(design.T * (mu * (1 - mu)) @ design, design.T @ (data.y - mu))
+    distance = np.sqrt(step @ np.linalg.solve(fit.covariance, step))
+    assert fit.stats.distance == pytest.approx(distance, abs=2e-3)
+    assert fit.stats.deviance == pytest.approx(
+        -2 * np.log(np.where(data.y, mu, 1 - mu)).sum(), 1e-7
+    )

@@ -148,3 +148,16 @@ def test_credentials_are_never_shown():
     with pytest.raises(UnreachableError) as caught:
         resolve("unknown://key:secret@bucket/a?token=secret")
     assert "secret" not in str(caught.value)
+
+
+def test_reading_by_column_gives_what_streaming_gives(tmp_path):
+    rng = np.random.default_rng(0)
+    numbers = pa.array(rng.normal(size=30_000), mask=rng.random(30_000) < 0.1)
+    table = {"a.b": numbers, "a": [{"b": 1}] * 30_000, "g": [f"g{i // 900}" for i in range(30_000)]}
+    path = write(tmp_path / "a.parquet", table, row_group_size=7000)
+    (piece,) = open_source(path).pieces(["g", "a.b"])
+    for peek in (False, True):
+        batches = list(piece.batches(4096, peek))
+        assert max(map(len, batches)) <= 4096
+        assert [v for batch in batches for v in batch["g"].to_pylist()] == table["g"]
+        assert [v for batch in batches for v in batch["a.b"].to_pylist()] == numbers.to_pylist()

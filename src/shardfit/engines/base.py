@@ -39,6 +39,10 @@ class Engine(Protocol):
     def route(self) -> str:
         """How rows reach NumPy, for `stats.route`."""
 
+    @property
+    def reply_room(self) -> int:
+        """The bytes that a task's reply may take, where a request can do without a large one."""
+
     def partition_label(self, partition: int) -> str: ...
 
     def run(self, work: Work, plan: Plan) -> dict[int, Any]: ...

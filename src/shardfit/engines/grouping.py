@@ -12,8 +12,9 @@ from shardfit.model.block import Block, coalesce
 from shardfit.model.reader import Reader
 from shardfit.numerics import Array
 
-_RUN_BYTES = 32 << 20
-_GROUP_BYTES = (8 << 20, 64 << 20)
+_RUN_BYTES = (12 << 20, 64 << 20)
+_FRAGMENT_BYTES = 96 << 10
+_GROUP_BYTES = (16 << 20, 64 << 20)
 _USUAL_GROUPS = 1024
 _BLOCK_BYTES = 4 << 20
 
@@ -21,7 +22,7 @@ _BLOCK_BYTES = 4 << 20
 @dataclass(frozen=True, eq=False)
 class Grouping:
     vector: str  # The block's vector that holds the keys.
-    starts: Array  # The least key of each group.
+    starts: Array  # The least key of each group; for hashes, just the groups' numbers.
     rows: Array  # In each group, roughly.
     keys: Array | None = None  # The centers, sorted. None: each group serves as one center.
 
@@ -38,17 +39,21 @@ class Grouping:
     @classmethod
     def of_hashes(cls, vector: str, rows: float, row_bytes: int) -> "Grouping":
         count = int(rows // _group_rows(rows, row_bytes)) + 1
-        starts = np.array([(group << 64) // count - (1 << 63) for group in range(count)], np.int64)
-        return cls(vector, starts, np.full(count, rows / count))
+        return cls(vector, np.arange(count), np.full(count, rows / count))
+
+    @property
+    def run_bytes(self) -> int:
+        return int(np.clip(len(self.starts) * _FRAGMENT_BYTES, *_RUN_BYTES))
 
     def group_of(self, keys: Array | int) -> Array:
-        return np.asarray(np.searchsorted(self.starts, keys, side="right") - 1)
+        if self.keys is None:  # Scales a hash's upper half to the number of groups.
+            return np.asarray(((keys >> 32) + (1 << 31)) * len(self.starts) >> 32)
+        return _places(self.starts, np.asarray(keys))
 
-    def runs(self, blocks: Iterable[Block]) -> Iterator[list[tuple[int, Block]]]:
-        """Cut each stretch of the rows into one fragment for each group."""
-        for run in coalesce(blocks, _RUN_BYTES):
-            groups = self.group_of(run.vectors[self.vector])
-            yield list(_split(run, groups.astype(np.min_scalar_type(len(self.starts)))))
+    def runs(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, list[tuple[int, Block]]]]:
+        """Sort each stretch of the rows by group. Give it whole, and as one view for each group."""
+        for run in coalesce(blocks, self.run_bytes):
+            yield _split(run, self.group_of(run.vectors[self.vector]), len(self.starts))
 
     def parts(self, group: int, fragments: Iterable[Block]) -> Iterator["BlockPart"]:
         """Put a group's fragments back together, as one part for each center."""
@@ -61,8 +66,8 @@ class Grouping:
             yield BlockPart(int(keys[0]), coalesce(fragments, _BLOCK_BYTES))
         elif whole := list(fragments):
             block = Block.join(whole)
-            places = np.searchsorted(keys, block.vectors[self.vector])
-            for place, rows in _split(block, places.astype(np.min_scalar_type(len(keys)))):
+            places = _places(keys, block.vectors[self.vector])
+            for place, rows in _split(block, places, len(keys))[1]:
                 yield BlockPart(int(keys[place]), [rows])
 
 
@@ -79,10 +84,20 @@ def _group_rows(rows: float, row_bytes: int) -> float:
     return float(np.clip(rows * row_bytes / _USUAL_GROUPS, *_GROUP_BYTES)) / row_bytes
 
 
-def _split(block: Block, labels: Array) -> Iterator[tuple[int, Block]]:
+def _places(starts: Array, keys: Array) -> Array:
+    """For each key, the place of the last start that is not above it."""
+    if keys.size > 1 and keys.min() >= 0 and (top := int(keys.max())) < keys.size:
+        # Numbered centers are looked up, which is ten times as fast as searching.
+        return _places(starts, np.arange(-1, top + 1))[1:].take(keys)
+    return np.asarray(np.searchsorted(starts, keys, side="right") - 1)
+
+
+def _split(block: Block, labels: Array, count: int) -> tuple[Block, list[tuple[int, Block]]]:
     """Labels of a narrow type are sorted by radix, in linear time."""
-    ordered = block.take(np.argsort(labels, kind="stable"))
+    ordered = block.take(np.argsort(labels.astype(np.min_scalar_type(count)), kind="stable"))
     counts = np.bincount(labels)
     ends = np.cumsum(counts).tolist()
-    for label in np.flatnonzero(counts).tolist():
-        yield label, ordered.take(slice(ends[label] - counts[label], ends[label]))
+    return ordered, [
+        (label, ordered.take(slice(ends[label] - counts[label], ends[label])))
+        for label in np.flatnonzero(counts).tolist()
+    ]

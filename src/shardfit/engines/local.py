@@ -57,7 +57,7 @@ class _Cache:
     def blocks(self, part: PiecePart, reader: Reader) -> Iterator[Block]:
         if self._design is not reader.design:
             self._design, self._blocks, self._budget = reader.design, {}, Budget(self.size)
-        key = (tuple(map(id, part.pieces)), part.stripe, part.stripes)
+        key = _key(part)
         known = self._blocks.get(key)
         if known is not None and (not reader.counting or all(b.census for b in known)):
             yield from known
@@ -72,6 +72,15 @@ class _Cache:
             yield block
         if kept is not None:
             self._blocks[key] = kept
+
+    def adopt(self, part: PiecePart, reader: Reader, blocks: list[Block]) -> None:
+        """Serve later readings from the part's rows as they are held elsewhere, in any order."""
+        if self._design is reader.design:
+            self._blocks[_key(part)] = blocks
+
+
+def _key(part: PiecePart) -> object:
+    return tuple(map(id, part.pieces)), part.stripe, part.stripes
 
 
 @dataclass(frozen=True)
@@ -103,7 +112,7 @@ class LocalEngine:
         patience: int = 0,
     ) -> None:
         self._pieces, self._columns, self._labels = pieces, columns, labels
-        self._control = control
+        self._control, self.reply_room = control, control.cache_bytes // cores()
         self._cache = _Cache(control.cache_bytes, patience)
         self._spools: list[Spool] = []
 
@@ -128,10 +137,18 @@ class LocalEngine:
 
         def scatter(parts: list[_CachedPart]) -> list[tuple[int, Held]]:
             held = []
-            for run in grouping.runs(block for part in parts for block in part.blocks(reader)):
-                # A run's fragments share one array, so they stay or go together.
-                stays = spool.budget.take(sum(fragment.nbytes for _, fragment in run))
-                held += [(g, _kept(rows) if stays else spool.spill(rows)) for g, rows in run]
+            for bundle in _bundles(parts, grouping.run_bytes // (8 * self._columns)):
+                kept: list[Block] | None = []
+                for run, fragments in grouping.runs(b for p in bundle for b in p.blocks(reader)):
+                    # The fragments are views of their run, so they stay or go together.
+                    if kept is not None and spool.budget.take(run.nbytes):
+                        kept.append(run)
+                        held += [(group, _kept(rows)) for group, rows in fragments]
+                    else:
+                        kept = None
+                        held += [(group, spool.spill(rows)) for group, rows in fragments]
+                if kept is not None and len(bundle) == 1:
+                    self._cache.adopt(bundle[0].part, reader, kept)
             return held
 
         groups = [_Group(index, int(rows)) for index, rows in enumerate(grouping.rows)]
@@ -144,6 +161,12 @@ class LocalEngine:
         self._cache = _Cache(0, 0)
         for spool in self._spools:
             spool.close()
+
+
+def _bundles(parts: list[_CachedPart], rows: int) -> Iterator[list[_CachedPart]]:
+    """Each large part by itself, and the small ones together, to keep fragments large."""
+    yield from ([part] for part in parts if part.part.rows >= rows)
+    yield [part for part in parts if part.part.rows < rows]
 
 
 def _kept(block: Block) -> Held:

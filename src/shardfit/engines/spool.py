@@ -8,6 +8,8 @@ import threading
 from collections.abc import Callable
 from typing import IO
 
+import numpy as np
+
 from shardfit.errors import StorageError
 from shardfit.model.block import Block
 from shardfit.model.layout import Layout
@@ -38,12 +40,13 @@ class Spool:
         return (lambda: block) if self.budget.take(block.nbytes) else self.spill(block)
 
     def spill(self, block: Block) -> Held:
+        arrays = np.ascontiguousarray(block.dense), block.vectors  # Else pickle copies twice.
         with self._lock:
             try:
                 # The file has no name, so it is gone even if the process is killed.
                 self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
                 place = self._file.seek(0, os.SEEK_END)
-                pickle.dump((block.dense, block.vectors), self._file, protocol=5)
+                pickle.dump(arrays, self._file, protocol=5)
             except OSError as error:
                 raise StorageError(
                     f"Cannot write a scratch file in {self._folder or tempfile.gettempdir()} "

@@ -13,7 +13,7 @@ from shardfit.requests.derivatives import NullLoss
 
 _MOST_STEPS = 100
 _LONGEST_STEP = 3.0
-_SETTLED = 1e-7  # The share of the loss left to gain, which is then taken on trust.
+_SETTLED = 1e-8  # The share of the loss that may be taken on trust.
 
 
 class NullModel:
@@ -35,6 +35,13 @@ class NullModel:
         if not np.isfinite(level):
             level = link.link(self.family.start_mean(mean, roster.weights.sum(keepdims=True)))[0]
         return float(level) - self.mean_offset
+
+    def start_as(self, sample: Centers) -> None:
+        """Offsets move the intercept from `level` by about as much as they do in a sample."""
+        if self._fitted and self._centers.inputs.formula.offsets:
+            own = NullModel(sample, self.family, self.mean_offset)
+            if np.isfinite(own.deviance()):
+                self.intercept += own.intercept - own.level()
 
     def beside(self, request: Tally[Reply]) -> Reply:
         """Ask the centers, and take a step for the null model in the same pass."""
@@ -65,7 +72,9 @@ class NullModel:
             self._loss = loss if np.isfinite(loss) else np.nan
         else:
             step = -slope / abs(curvature)
-            if -slope * step <= _SETTLED * abs(loss) or self.intercept + step == self.intercept:
+            # Where eta has no units, the promised gain is wrong by a share below the step.
+            doubt = -slope * step * (min(1.0, abs(step)) if self.family.link.unit_scale else 1.0)
+            if doubt <= _SETTLED * abs(loss) or self.intercept + step == self.intercept:
                 self._loss = loss + slope * step / 2
             elif self.family.link.unit_scale:
                 step = np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)

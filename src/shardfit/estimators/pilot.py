@@ -169,6 +169,8 @@ def open_with_pilot(
         slopes = replies.get("slopes")
         if slopes and not slopes.loss <= _MISLED * pilot.null_loss * centers.roster.weights.sum():
             return Opening(problem)
+        if pilot.beta is not None:
+            problem.null.start_as(sample)
         guide = pilot if pilot.is_affordable else None
         return Opening(problem, guide, slopes, replies.get("rider"))
     problem = pose_pooled(centers, family, settings)

@@ -11,6 +11,8 @@ from shardfit.requests.scores import (
     Scores,
 )
 
+_KEY_BYTES = 24
+
 
 def sandwich(centers: Centers, scores: Scores, bread: Array, cov_type: str, rank: int) -> Array:
     if cov_type == "cluster":
@@ -26,8 +28,12 @@ def sandwich(centers: Centers, scores: Scores, bread: Array, cov_type: str, rank
 
 def _cluster_meat(centers: Centers, scores: Scores) -> Array:
     """A few clusters' scores are sent as they are. Many are summed where the rows are."""
-    sums = centers.ask(ClusterScores(scores)).sums
-    meat = ClusterMeat.of(sums) if sums else centers.ask_by_cluster(ClusterProducts(scores))
+    room = centers.engine.reply_room // (8 * centers.layout.width + _KEY_BYTES)
+    most = int(min(room, centers.census.stored_rows))
+    if table := centers.ask(ClusterScores(scores, most)).table:
+        meat = ClusterMeat.of(table.contents()[1])
+    else:
+        meat = centers.ask_by_cluster(ClusterProducts(scores))
     if meat.clusters < 2:
         assert centers.inputs.cluster is not None
         raise DataError(

@@ -8,6 +8,7 @@ import numpy as np
 from shardfit.model.census import Census
 from shardfit.model.layout import Layout
 from shardfit.numerics import Array
+from shardfit.numerics.keyed import indicator
 
 UNMOVED = 1e-5  # A row that a direction moves by less is on its boundary.
 _CHUNK_NUMBERS = 1 << 20
@@ -88,10 +89,12 @@ class Block:
 
     def sums_by(self, groups: Array, count: int, per_row: Array) -> Array:
         """X' r within each of `count` groups of rows, as a `count` by d array."""
+        dense = indicator(groups, count, per_row) @ self.dense.T
+        if not self.layout.coded:
+            return np.asarray(dense)
         width = self.layout.width + 1
         sums = np.zeros((count, width))
-        for column, values in zip(self.layout.dense_columns, self.dense, strict=True):
-            sums[:, column] = np.bincount(groups, values * per_row, count)
+        sums[:, self.layout.dense_columns] = dense
         for columns, codes, cell_values in self.coded():
             places = groups * width + (columns % width)[codes]
             np.add.at(sums.reshape(-1), places, scaled(per_row, cell_values))

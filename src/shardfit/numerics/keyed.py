@@ -50,3 +50,53 @@ class KeyedSums:
     @property
     def nbytes(self) -> int:
         return sum(part.nbytes for part in self.merged())
+
+
+class KeyTable:
+    """Sums for up to `capacity` well-spread keys, added in place. Unused room costs no memory."""
+
+    def __init__(self, width: int, capacity: int) -> None:
+        self.count, self._capacity = 0, capacity
+        self._keys, self._sums = np.zeros(capacity, np.int64), np.zeros((capacity, width))
+        self._rows = np.zeros(2 << capacity.bit_length(), np.int32)  # From 1; 0 marks a free slot.
+
+    def add(self, keys: Array, sums: Array) -> bool:
+        """Add rows with distinct keys. If they do not fit, the table is spoilt and says False."""
+        rows, mask = np.empty(len(keys), np.intp), len(self._rows) - 1
+        waiting, slots = np.arange(len(keys)), keys & mask
+        while len(waiting):  # Linear probing, for all keys at once.
+            free = np.flatnonzero(self._rows[slots] == 0)
+            claimed, firsts = np.unique(slots[free], return_index=True)
+            start, self.count = self.count, self.count + len(claimed)
+            if self.count > self._capacity:
+                return False
+            self._rows[claimed] = np.arange(start, self.count) + 1
+            self._keys[start : self.count] = keys[waiting[free[firsts]]]
+            rows[waiting] = found = self._rows[slots] - 1
+            taken = self._keys[found] != keys[waiting]
+            waiting, slots = waiting[taken], (slots[taken] + 1) & mask
+        totals = self._sums.take(rows, axis=0)  # Faster than indexing.
+        totals += sums
+        self._sums[rows] = totals
+        return True
+
+    def add_table(self, other: "KeyTable") -> bool:
+        keys, sums = other.contents()
+        step = _PENDING_NUMBERS // sums.shape[1] + 1
+        starts = range(0, len(keys), step)
+        return all(self.add(keys[at : at + step], sums[at : at + step]) for at in starts)
+
+    def contents(self) -> tuple[Array, Array]:
+        return self._keys[: self.count], self._sums[: self.count]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self.contents())
+
+    def __getstate__(self) -> tuple[int, Array, Array]:
+        return self._capacity, *self.contents()
+
+    def __setstate__(self, state: tuple[int, Array, Array]) -> None:
+        capacity, keys, sums = state
+        vars(self).update(vars(KeyTable(sums.shape[1], capacity)))
+        self.add(keys, sums)

@@ -1,5 +1,6 @@
 """The sums of squared scores that sandwich standard errors need."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,8 @@ from shardfit.model.families import Family
 from shardfit.model.gram import Gram
 from shardfit.model.layout import Layout
 from shardfit.numerics import Array
-from shardfit.numerics.keyed import KeyedSums
+from shardfit.numerics.keyed import KeyedSums, KeyTable
 from shardfit.requests.base import Request, Rows, Sums, Tally
-
-_CLUSTER_NUMBERS = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -29,9 +28,11 @@ class Scores:
             scores[block.limit_signs(self.directions) != 0] = 0.0
         return scores
 
-    def by_cluster(self, block: Block) -> KeyedSums:
-        keys, codes = np.unique(block.vectors["cluster"], return_inverse=True)
-        return KeyedSums(keys, block.sums_by(codes, len(keys), self.of(block)))
+    def by_cluster(self, rows: Rows) -> Iterator[tuple[Array, Array]]:
+        """For one stretch of rows after another: its clusters, and their summed scores."""
+        for chunk in (chunk for block in rows for chunk in block.chunks(rows.layout.width)):
+            keys, codes = np.unique(chunk.vectors["cluster"], return_inverse=True)
+            yield keys, chunk.sums_by(codes, len(keys), self.of(chunk))
 
 
 @dataclass(frozen=True)
@@ -52,28 +53,27 @@ class ScoreProducts(Tally[Gram]):
 class FewClusters:
     """Scores summed by cluster, or None once there are too many clusters to send."""
 
-    sums: KeyedSums | None
+    table: KeyTable | None
 
     def __iadd__(self, other: "FewClusters") -> "FewClusters":
-        if self.sums is not None and other.sums is not None:
-            self.sums += other.sums
-        if self.sums is None or other.sums is None or self.sums.nbytes > 8 * _CLUSTER_NUMBERS:
-            self.sums = None
+        if not (self.table and other.table and self.table.add_table(other.table)):
+            self.table = None
         return self
 
 
 @dataclass(frozen=True)
-class ClusterScores(Tally[FewClusters]):
+class ClusterScores(Request[FewClusters]):
     scores: Scores
+    most: int  # Clusters.
     label = "cluster scores"
 
-    def empty(self, layout: Layout) -> FewClusters:
-        return FewClusters(KeyedSums.empty(layout.width))
+    def expected_bytes(self, layout: Layout) -> int:
+        return 8 * self.most * layout.width
 
-    def add(self, reply: FewClusters, block: Block) -> None:
-        for chunk in block.chunks(block.layout.width):
-            if reply.sums is not None:
-                reply += FewClusters(self.scores.by_cluster(chunk))
+    def answer(self, rows: Rows) -> FewClusters:
+        table = KeyTable(rows.layout.width, self.most)
+        fits = all(table.add(*sums) for sums in self.scores.by_cluster(rows))
+        return FewClusters(table if fits else None)
 
 
 @dataclass
@@ -82,9 +82,8 @@ class ClusterMeat(Sums):
     clusters: int
 
     @classmethod
-    def of(cls, sums: KeyedSums) -> "ClusterMeat":
-        keys, scores = sums.merged()
-        return cls(scores.T @ scores, len(keys))
+    def of(cls, scores: Array) -> "ClusterMeat":
+        return cls(scores.T @ scores, len(scores))
 
 
 @dataclass(frozen=True)
@@ -96,8 +95,7 @@ class ClusterProducts(Request[ClusterMeat]):
     needs_whole_center = True
 
     def answer(self, rows: Rows) -> ClusterMeat:
-        sums = KeyedSums.empty(rows.layout.width)
-        for block in rows:
-            for chunk in block.chunks(rows.layout.width):
-                sums += self.scores.by_cluster(chunk)
-        return ClusterMeat.of(sums)
+        total = KeyedSums.empty(rows.layout.width)
+        for sums in self.scores.by_cluster(rows):
+            total += KeyedSums(*sums)
+        return ClusterMeat.of(total.merged()[1])

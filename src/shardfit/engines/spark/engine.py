@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 
 class SparkEngine:
     name = "spark"
+    reply_room = 16 << 20
 
     def __init__(
         self,
@@ -91,5 +92,6 @@ def _touch(parts: Iterator[Any]) -> dict[int, Any]:
 def _scatter(
     parts: Callable[[Batches], Iterator[Any]], reader: Reader, grouping: Grouping, batches: Batches
 ) -> Iterator[tuple[int, Any]]:
-    for run in grouping.runs(block for part in parts(batches) for block in part.blocks(reader)):
-        yield from ((group, (rows.dense, rows.vectors)) for group, rows in run)
+    blocks = (block for part in parts(batches) for block in part.blocks(reader))
+    for _, fragments in grouping.runs(blocks):
+        yield from ((group, (rows.dense, rows.vectors)) for group, rows in fragments)

@@ -123,7 +123,10 @@ def _checked(work: Work, batches: Batches) -> dict[int, Any]:
             checksums.append(message[2])
             yield partition, message
 
-    replies = work(_parts(messages()))
+    stream = messages()
+    replies = work(_parts(stream))
+    for _ in stream:  # The work may stop early, but the checksum covers every row.
+        pass
     return {**replies, _CHECKSUM: sum(checksums)}
 
 
