@@ -22,6 +22,7 @@ from shardfit.model.reader import Reader
 # Filling fresh memory costs as much as several local reads, so a large cache awaits a long fit.
 _FEW_NUMBERS = 1 << 24
 _USUAL_PASSES = 6
+_SMALL_PIECE_NUMBERS = 1 << 18  # Opening a file this small costs more than reading it.
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class LocalDataset:
     def open(self, columns: Sequence[str]) -> Engine:
         pieces = self.source.pieces(columns)
         numbers = len(columns) * sum(piece.rows for piece in pieces)
-        is_slow = self.source.costly or self.source.remote
+        is_fragmented = numbers < _SMALL_PIECE_NUMBERS * len(pieces)
+        is_slow = self.source.costly or self.source.remote or is_fragmented
         patience = 0 if is_slow or numbers < _FEW_NUMBERS else _USUAL_PASSES
         return LocalEngine(pieces, len(columns), self.source.partitions, self.control, patience)
 

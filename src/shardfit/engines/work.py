@@ -11,11 +11,13 @@ import numpy as np
 from shardfit.engines.base import Part, merge_into
 from shardfit.engines.parts import RawPart
 from shardfit.engines.spool import Spool
+from shardfit.model.block import coalesce
 from shardfit.model.reader import Reader, columns_of_batch
 from shardfit.requests.base import Request, Rows
 
 TOTAL = -1  # The key of a summed reply.
 _LARGEST_KEPT_BYTES = 31 << 20
+_LEAST_BLOCK_BYTES = 1 << 20  # Small files are answered together.
 _CENTER_BYTES = 256 << 20  # A center's rows beyond this wait in a temporary file.
 
 
@@ -40,7 +42,8 @@ class Answer:
         layout, request = self.reader.design.layout, self.request
         parts = (part for part in parts if self.only in (None, part.center))
         if not self.by_center and not request.needs_whole_center:
-            blocks = (block for part in parts for block in part.blocks(self.reader))
+            each = (block for part in parts for block in part.blocks(self.reader))
+            blocks = coalesce(each, _LEAST_BLOCK_BYTES)
             return {TOTAL: request.answer(Rows(layout, lambda: blocks))}
         replies: dict[int, Any] = {}
         for part in parts:

@@ -1,5 +1,7 @@
 """Some rows of the design matrix, with their response, ready for arithmetic."""
 
+import functools
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -147,7 +149,10 @@ class Block:
         vectors = {
             key: np.concatenate([b.vectors[key] for b in blocks]) for key in blocks[0].vectors
         }
-        return Block(blocks[0].layout, np.concatenate([b.dense for b in blocks], axis=1), vectors)
+        dense = np.concatenate([b.dense for b in blocks], axis=1)
+        counted = [b.census for b in blocks if b.census]
+        census = functools.reduce(operator.iadd, counted, Census()) if counted else None
+        return Block(blocks[0].layout, dense, vectors, census)
 
 
 def coalesce(blocks: Iterable[Block], size: int) -> Iterator[Block]:
@@ -155,7 +160,7 @@ def coalesce(blocks: Iterable[Block], size: int) -> Iterator[Block]:
     pending: list[Block] = []
     filled = 0
     for block in blocks:
-        if len(block):
+        if len(block) or block.census:
             pending.append(block)
             filled += block.nbytes
         if filled >= size:

@@ -6,6 +6,7 @@ from scipy import sparse
 from shardfit.numerics import Array
 
 _PENDING_NUMBERS = 1 << 20
+_PART_NUMBERS = 64  # What an array's own header weighs.
 
 
 def indicator(codes: Array, size: int, weights: Array | None = None) -> sparse.csc_matrix:
@@ -22,22 +23,23 @@ class KeyedSums:
 
     def __init__(self, keys: Array, sums: Array) -> None:
         """`keys` must be sorted and distinct."""
-        self._parts = [(keys, sums)]
+        self._parts, self._backlog = [(keys, sums)], 0
 
     @classmethod
     def empty(cls, width: int) -> "KeyedSums":
         return cls(np.empty(0, np.int64), np.empty((0, width)))
 
     def __iadd__(self, other: "KeyedSums") -> "KeyedSums":
-        self._parts = [part for part in self._parts + other._parts if len(part[0])] or self._parts
-        merged, *pending = (sums.size for _, sums in self._parts)
+        self._parts += other._parts
+        self._backlog += sum(sums.size + _PART_NUMBERS for _, sums in other._parts)
         # Merging only when the backlog has doubled keeps the total work linear.
-        if sum(pending) > max(merged, _PENDING_NUMBERS):
+        if self._backlog > max(self._parts[0][1].size, _PENDING_NUMBERS):
             self.merged()
         return self
 
     def merged(self) -> tuple[Array, Array]:
         """The sorted keys and their sums."""
+        self._parts, self._backlog = [p for p in self._parts if len(p[0])] or self._parts[:1], 0
         if len(self._parts) > 1:
             keys, sums = (np.concatenate(column) for column in zip(*self._parts, strict=True))
             distinct, codes = np.unique(keys, return_inverse=True)
@@ -45,7 +47,7 @@ class KeyedSums:
         return self._parts[0]
 
     def __getstate__(self) -> dict[str, object]:
-        return {"_parts": [self.merged()]}
+        return {"_parts": [self.merged()], "_backlog": 0}
 
     @property
     def nbytes(self) -> int:

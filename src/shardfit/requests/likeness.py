@@ -1,5 +1,6 @@
 """The columns' means and spreads, for comparing centers."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from shardfit.model.block import Block
 from shardfit.model.layout import Layout
 from shardfit.model.reader import ROW_BITS
+from shardfit.numerics import Array
 from shardfit.numerics.keyed import KeyedSums
 from shardfit.requests.base import Tally
 
@@ -27,6 +29,14 @@ class PartitionMoments(Tally[KeyedSums]):
         return KeyedSums.empty(1 + 2 * (layout.width + len(EXTRAS)))
 
     def add(self, reply: KeyedSums, block: Block) -> None:
+        partitions = block.vectors["row"] >> ROW_BITS
+        cuts = [0, *(np.flatnonzero(np.diff(partitions)) + 1).tolist(), len(block)]
+        for start, stop in itertools.pairwise(cuts):
+            self._add_one(
+                reply, block.take(slice(start, stop)), partitions[start : start + 1].copy()
+            )
+
+    def _add_one(self, reply: KeyedSums, block: Block, partition: Array) -> None:
         counted = np.ones(len(block)) if self.with_events else 1.0 * (block.y < 1)
         if not counted.any():
             return
@@ -37,7 +47,7 @@ class PartitionMoments(Tally[KeyedSums]):
         for rows, power in ((block, 1), (squared, 2)):
             row += [rows.transpose_times(counted).tolist()]
             row += [[0.0 if v is None else v**power @ counted for v in extras]]
-        reply += KeyedSums(block.vectors["row"][:1] >> ROW_BITS, np.concatenate(row)[None])
+        reply += KeyedSums(partition, np.concatenate(row)[None])
 
     def reply_bytes(self, total: KeyedSums, centers: int) -> int:
         return total.nbytes
