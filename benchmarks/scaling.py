@@ -12,7 +12,7 @@ from workloads import WORKLOADS
 
 import shardfit
 
-_CAP = 768 << 20
+_CAP = 1024 << 20
 _CACHE = 64 << 20
 
 
