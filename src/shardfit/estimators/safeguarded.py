@@ -27,6 +27,8 @@ from shardfit.requests.gradients import Gradient, GradientSums
 from shardfit.requests.sides import Sides
 
 _LAST_STEP = 3e-4  # Standard errors. That step is taken too.
+_QUICK = 1 / 30  # Steps that shrink by this much leave little, so the last may be longer.
+_LAST_QUICK_STEP = 2e-3
 _PROMISED = 1e-3
 _ROUNDING = 1e-9  # A change of the linear predictor, for a loss with no noise to measure by.
 _RUNNING_AWAY = 0.02
@@ -70,9 +72,12 @@ class _Descent:
         """The estimate, and whether it has settled."""
         inverse = inverse_mean_hessian / self.problem.centers.roster.weights.sum()
         points = bfgs.iterates(self._evaluate, self.beta, self.value, inverse)
+        before = 0.0
         for beta, value, step in islice(points, self.problem.settings.control.max_rounds):
             self.beta, self.value = beta, value
-            if self._is_small(step, value.gradient, _LAST_STEP):
+            size = abs(step @ value.gradient) ** 0.5
+            last, before = _LAST_QUICK_STEP if size < _QUICK * before else _LAST_STEP, size
+            if self._is_small(step, value.gradient, last):
                 return beta + step, True
         return self.beta, False
 
