@@ -148,3 +148,42 @@ def test_a_csv_path_under_spark_gives_a_lazy_frame(spark, rows, fit, tmp_path):
     rows.assign(seen="2020-01-02 03:04:05").to_csv(tmp_path / "rows.csv", index=False)
     found = [row.prediction for row in fit.predict(tmp_path / "rows.csv").collect()]
     assert_allclose(found, fit.predict(rows).prediction)
+
+
+def test_csv_columns_pass_through_unharmed(engine, tmp_path):
+    count = 40_000  # Beyond the rows that types are guessed from.
+    x = np.arange(count) % 7
+    training = pd.DataFrame({"x": x, "class": np.array(["1", "2", "3A"])[x % 3], "y": x % 5})
+    fit = shardfit.fit(training, "y ~ x + `class`", engine="local")
+
+    def ending(usual, last):
+        return [usual] * (count - 1) + [last]
+
+    texts = {
+        "postcode": ending("10001", "02108"),
+        "ref": ending("17", "A17"),
+        "huge": ending("1", "12345678901234567891"),
+        "born": ["01/02/1980"] * count,
+        "premium": ["$12.50"] * count,
+        "class": ["1"] * count,
+    }
+    numbers = {
+        "x": ending("1", "2.5"),
+        "paid": ending("0", "12.5"),
+        "id": ending("", str(2**53 + 1)),
+    }
+    pd.DataFrame({**texts, **numbers}).to_csv(tmp_path / "new.csv", index=False)
+    found = fit.predict(tmp_path / "new.csv", engine=engine)
+    if engine == "spark":
+        last = found.where("x > 2").first().asDict()
+    else:
+        last = {name: found[name].iloc[-1] for name in found}
+    assert {name: last[name] for name in texts} == {name: v[-1] for name, v in texts.items()}
+    assert (last["paid"], int(last["id"])) == (12.5, 2**53 + 1)
+    intercept, slope = fit.coefficients.set_index("term")["estimate"][["Intercept", "x"]]
+    assert last["prediction"] == pytest.approx(intercept + 2.5 * slope)
+
+
+def test_a_level_with_no_interval_is_refused(rows, fit):
+    with pytest.raises(shardfit.OptionError, match="interval"):
+        fit.predict(rows, level=0.9)

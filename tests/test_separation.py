@@ -92,3 +92,9 @@ def test_complete_separation_raises(response):
     with pytest.raises(shardfit.SeparationError, match="firth") as raised:
         shardfit.fit(simulate(50_000), f"{response} ~ x", family="binomial")
     assert raised.value.terms == ["Intercept", "x"]
+
+
+def test_a_separated_reference_level_is_named():
+    data = pd.DataFrame({"g": list("aabbcc") * 5, "y": [0, 0, 1, 2, 3, 1] * 5})
+    with pytest.warns(shardfit.ShardfitWarning, match="`a`, the reference level of `g`"):
+        shardfit.fit(data, "y ~ g", family="poisson")

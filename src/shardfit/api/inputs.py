@@ -52,6 +52,8 @@ def _column(data: Dataset, name: Any, role: str) -> Variable:
         raise OptionError(f"`{role}` must be a column's name, not {type(name).__name__}.")
     if name not in data.names and name.startswith("`") and name.endswith("`"):
         name = name[1:-1]
+    if role == "offset" and name not in data.names and "(" in name:
+        raise OptionError(f"`offset` takes a column's name. Add `offset({name})` to the formula.")
     require_column(name, data.names, role)
     variable = column_variable(name, data.field(name), role=role)
     if role in ("weights", "offset") and variable.kind is Kind.TEXT:
@@ -67,5 +69,5 @@ def _check_response(formula: Formula, family: Family) -> None:
         )
         raise FormulaError(
             f'{what} needs family="binomial", not {family.name}. Change the family, or give a '
-            "single numeric response."
+            "single numeric response. If it holds numbers as text, cast it."
         )

@@ -1,5 +1,6 @@
 """Checking the arguments of `fit`, alone and together, before any data is read."""
 
+import re
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
@@ -40,6 +41,11 @@ def check_settings(
     subsample = method if isinstance(method, Subsample) else Subsample()
     method = "subsample" if isinstance(method, Subsample) else one_of("method", method, METHODS)
     if penalty is not None and not isinstance(penalty, ElasticNet):
+        if re.match("lasso|ridge|elastic|l1|l2", str(penalty), re.IGNORECASE):
+            raise OptionError(
+                f"For `{penalty}`, give penalty=shardfit.ElasticNet(alpha, l1_ratio), or `--alpha` "
+                "and `--l1-ratio`. An `l1_ratio` of 1 is the lasso, and 0 is ridge."
+            )
         penalty = one_of("penalty", penalty, _FIRTH)
     if not isinstance(control, Control | None):
         raise OptionError(f"`control` must be a shardfit.Control, not {type(control).__name__}.")

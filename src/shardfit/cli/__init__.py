@@ -1,5 +1,6 @@
 """The `shardfit` command. Nothing heavy is imported until a command runs."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -29,6 +30,8 @@ def run(arguments: Sequence[str] | None = None) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and give its exit status. Errors are one message, with no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A level's name may be beyond its encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         run(arguments)
     except ShardfitError as error:

@@ -132,6 +132,8 @@ def _gather_settings(options: dict[str, Any]) -> None:
         options["method"] = subsample
     penalty = options.get("penalty", "").casefold().replace("-", "").replace("_", "")
     if penalty == "elasticnet" or options.keys() & {"alpha", "l1_ratio", "folds"}:
-        if "alpha" not in options or penalty not in ("", "elasticnet"):
-            raise OptionError("The elastic net needs `--alpha`, and no other `--penalty`.")
+        if "alpha" not in options:
+            raise OptionError("The elastic net needs `--alpha`, the strength of the penalty.")
+        if penalty not in ("", "elasticnet"):
+            raise OptionError("`--alpha` chooses the elastic net, so leave `--penalty` out.")
         options["penalty"] = take(options, ElasticNet)

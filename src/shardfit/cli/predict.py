@@ -19,7 +19,7 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--interval", action="store_true", default=False, help="add a confidence interval"
     )
-    parser.add_argument("--level", type=float, default=0.95, help="of the interval; default 0.95")
+    parser.add_argument("--level", type=float, default=None, help="of the interval; default 0.95")
     parser.add_argument(
         "--unseen", default="error", help="for a new level: error (default) or null"
     )

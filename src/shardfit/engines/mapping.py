@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +12,7 @@ from shardfit.engines.base import Dataset
 from shardfit.engines.local import LocalDataset
 from shardfit.engines.parts import batch_rows
 from shardfit.engines.sources.base import Piece, Source
+from shardfit.engines.sources.csv_source import CsvSource
 from shardfit.engines.sources.memory import MemorySource
 from shardfit.engines.threads import in_threads, until_stopped
 from shardfit.errors import DataError
@@ -38,13 +39,13 @@ def map_rows(data: Any, dataset: Dataset, function: RowMap) -> Any:
     if not isinstance(dataset, LocalDataset):
         from shardfit.engines.spark.mapping import map_frame, spark_frame
 
-        return map_frame(spark_frame(dataset), function)
+        return map_frame(spark_frame(dataset, function), function)
     source = dataset.source
     if isinstance(data, str | os.PathLike):
         schema = extended_schema(source, function)
         pieces = source.pieces(source.names)
         read = in_threads(lambda piece: list(extended(piece, schema, function)), pieces)
-        return pa.Table.from_batches([b for batches in read for b in batches], schema).to_pandas()
+        return _as_pandas(pa.Table.from_batches([b for some in read for b in some], schema))
     if hasattr(data, "lazy") and hasattr(data, "collect"):
         floats = dict.fromkeys(function.outputs, sys.modules["polars"].Float64)
         return data.map_batches(
@@ -68,14 +69,20 @@ def refuse_to_shadow(names: Iterable[str], function: RowMap) -> None:
             )
 
 
-def plain_schema(source: Source) -> pa.Schema:
+def plain_schema(
+    source: Source, function: RowMap, each: Callable[[Any, Any], list[Any]] = in_threads
+) -> pa.Schema:
+    """One type for each of the source's columns. For CSV that takes a pass, made with `each`."""
+    if isinstance(source, CsvSource):
+        source.settle_types(function.columns, each)
     types = (source.field(name).type for name in source.names)
     plain = (each.value_type if pa.types.is_dictionary(each) else each for each in types)
     return pa.schema(zip(source.names, plain, strict=True))
 
 
 def extended_schema(source: Source, function: RowMap) -> pa.Schema:
-    return pa.schema([*plain_schema(source), *((name, pa.float64()) for name in function.outputs)])
+    outputs = ((name, pa.float64()) for name in function.outputs)
+    return pa.schema([*plain_schema(source, function), *outputs])
 
 
 def extended(piece: Piece, schema: pa.Schema, function: RowMap) -> Iterator[pa.RecordBatch]:
@@ -90,6 +97,18 @@ def conformed(arrays: Sequence[pa.Array], schema: pa.Schema) -> pa.RecordBatch:
     pairs = zip(arrays, schema.types, strict=True)
     cast = [values if values.type == kind else values.cast(kind) for values, kind in pairs]
     return pa.RecordBatch.from_arrays(cast, schema=schema)
+
+
+def _as_pandas(table: pa.Table) -> Any:
+    """pandas makes floats of integers with gaps, which would spoil long IDs."""
+    import pandas as pd
+
+    frame = table.to_pandas()
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+    for name, values in zip(table.column_names, table.columns, strict=True):
+        if values.type in nullable and values.null_count and frame[name].abs().max() >= 2**53:
+            frame[name] = values.to_pandas(types_mapper=nullable.get)
+    return frame
 
 
 def _nullable(values: Array) -> pa.Array:

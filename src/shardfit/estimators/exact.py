@@ -115,7 +115,7 @@ def _no_convergence(problem: Problem, point: Point, steps: int) -> ConvergenceEr
     movement = np.abs(point.step * problem.space.reach)
     moving = np.array(problem.centers.layout.names)[movement >= movement.max() / 2]
     return ConvergenceError(
-        f"The fit did not converge in {steps} steps; {listing(moving, 4)} had not settled. "
-        f"The best fit may lie on the edge of what {problem.family.description} allows. Try the "
-        "default link or fewer terms, or raise `Control(max_rounds=...)`."
+        f"The fit did not converge in {steps} step{'s' * (steps != 1)}; {listing(moving, 4)} had "
+        f"not settled. The best fit may lie on the edge of what {problem.family.description} "
+        "allows. Try fewer terms or another link, or raise `Control(max_rounds=...)`."
     )

@@ -75,7 +75,7 @@ class _Descent:
         before = 0.0
         for beta, value, step in islice(points, self.problem.settings.control.max_rounds):
             self.beta, self.value = beta, value
-            size = abs(step @ value.gradient) ** 0.5
+            size = float(abs(step @ value.gradient)) ** 0.5
             last, before = _LAST_QUICK_STEP if size < _QUICK * before else _LAST_STEP, size
             if self._is_small(step, value.gradient, last):
                 return beta + step, True

@@ -24,10 +24,6 @@ _FLAT = 1e-4  # The log-likelihood left to gain as theta rises, in units of a ro
 _PILOT_STEPS = 12
 
 
-class _NoOverdispersion(ConvergenceError):
-    """Theta runs to infinity."""
-
-
 @dataclass(eq=False)
 class _Likelihood:
     """An objective over beta with log(theta) appended."""
@@ -66,7 +62,7 @@ class _Likelihood:
         if slope <= 0 and curvature <= -2 * slope:
             row_weight = self.centers.roster.weights.sum() / self.centers.census.stored_rows
             if -slope < _FLAT * row_weight:
-                raise _NoOverdispersion(
+                raise ConvergenceError(
                     f"`{self.centers.inputs.formula.response[0].name}` varies no more than a "
                     "Poisson count does, so the negative binomial's theta has no finite estimate. "
                     'Use family="poisson", or "quasipoisson" if it varies less.'
@@ -117,6 +113,6 @@ def _from_pilot(opening: Opening, family: NegativeBinomial) -> Array | None:
     likelihood = _Likelihood(pilot.sample, problem.space, family)
     try:
         best = minimise(likelihood, likelihood(np.append(pilot.beta, 0.0)), 1e-4, _PILOT_STEPS)
-    except _NoOverdispersion:
+    except ConvergenceError:
         return None
     return None if best is None else best.beta + best.step

@@ -52,8 +52,11 @@ def _tokens(text: str, names: Sequence[str]) -> list[Token]:
     while at < len(text):
         found = pattern.match(text, at)
         if found is None:
-            word = text[at:].split()[0].strip("`,;")
-            raise OptionError(f"`{word}` is not a term of the model. {suggestion(word, names)}")
+            word = re.split(r"[\s=](?![^\[(]*[\])])", text[at:].strip())[0].strip("`,;")
+            aside = " A reference level has no term." * ("[T." in word)
+            raise OptionError(
+                f"`{word}` is not a term of the model.{aside} {suggestion(word, names)}"
+            )
         quoted, number, name, operator = found.groups()
         tokens.append(
             operator[0] if operator else float(number) if number else places[quoted or name]

@@ -13,6 +13,7 @@ from shardfit.control import Control
 from shardfit.engines.base import Dataset, Engine
 from shardfit.engines.choice import open_dataset
 from shardfit.engines.sources.csv_options import CsvOptions
+from shardfit.engines.sources.csv_source import CsvSource
 from shardfit.errors import DataError, OptionError, listing, suggestion
 from shardfit.model.columns import Kind, Level, kind_of
 from shardfit.model.design import Design
@@ -49,8 +50,10 @@ def open_checked(
         raise OptionError(f"There is no engine {engine!r}. Choose from {listing(ENGINES)}.")
     # The rows are read once, so a cache would only take memory.
     data = open_dataset(rows, engine, csv, replace(control or Control(), cache_bytes=0))
-    names = set(data.names)
-    for name, kind in column_kinds(variables).items():
+    names, kinds = set(data.names), column_kinds(variables)
+    if isinstance(source := getattr(data, "source", None), CsvSource):
+        source.read_as_text(name for name in names if kinds.get(name) is Kind.TEXT)
+    for name, kind in kinds.items():
         if name not in names:
             raise DataError(
                 f"The data has no column `{name}`, which the model needs. "
@@ -61,10 +64,9 @@ def open_checked(
             continue
         then, now = (_SORTS.get(each, "numbers") for each in (kind, kind_of(field)))
         if then != now:
-            hint = " (for a CSV file, name it in the option `text`)" * (kind is Kind.TEXT)
             raise DataError(
                 f"`{name}` held {then} when the model was fitted, but holds {now} here. "
-                f"Convert it to {then}{hint}."
+                f"Convert it to {then}."
             )
     return data
 

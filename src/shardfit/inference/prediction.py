@@ -44,7 +44,13 @@ class Predictor:
 
     @classmethod
     def of(
-        cls, model: FittedModel, type: str, interval: bool, level: float, unseen: str, column: str
+        cls,
+        model: FittedModel,
+        type: str,
+        interval: bool,
+        level: float | None,
+        unseen: str,
+        column: str,
     ) -> "Predictor":
         for name, value, allowed in (
             ("type", type, ("response", "link")),
@@ -57,7 +63,11 @@ class Predictor:
                 )
         if not (isinstance(column, str) and column):
             raise OptionError(f"`column` must be a name for the new column, not {column!r}.")
-        critical = critical_value(level, model.df)
+        critical = critical_value(0.95 if level is None else level, model.df)
+        if level is not None and not interval:
+            raise OptionError(
+                "`level` is that of an interval. Ask for `interval` too, or leave it out."
+            )
         if not interval:  # The covariance can be large, and would travel to every task.
             bare = replace(model, covariance=np.empty((0, 0)))
             return cls(bare, (column,), type == "link", None, unseen == "null")

@@ -45,9 +45,11 @@ def vet(inputs: Inputs, census: Census) -> None:
 
 def _describe(inputs: Inputs, name: str, fault: Fault, count: int, example: float) -> str:
     rows = f"{count:,} row{'s' * (count != 1)}"
+    is_offset = any(offset.name == name for offset in inputs.formula.offsets)
+    remedy = "correct them." if is_offset else "use a transform that stays finite, such as log1p."
     return {
         Fault.INFINITE: f"`{name}` is infinite in {rows}, as a log of 0 or a division by 0 would "
-        "be. Filter those rows, or use a transform that stays finite, such as log1p.",
+        "be. Filter those rows, or " + remedy,
         Fault.RESPONSE: f"The response `{name}` is out of range in {rows}, such as the value "
         f"{example:.15g}; {inputs.family.response_rule}. Recode or filter those rows, or choose "
         "another family.",

@@ -47,7 +47,7 @@ class Fit:
         data: Any,
         type: str = "response",
         interval: bool = False,
-        level: float = 0.95,
+        level: float | None = None,
         unseen: str = "error",
         column: str = "prediction",
         *,
@@ -58,6 +58,7 @@ class Fit:
 
         type: "response" for the mean, or "link" for the linear predictor.
         interval: also add `{column}_low` and `{column}_high`, a confidence interval for it.
+        level: of that interval; 0.95 by default.
         unseen: "error" or "null", for a level that the model was not fitted with.
         A path gives a Spark DataFrame under Spark, and otherwise a pandas one.
         """

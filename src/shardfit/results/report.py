@@ -51,9 +51,9 @@ class Report:
             with Path(path).open("w" if overwrite else "x", encoding="utf-8") as file:
                 file.write(self.html)
         except OSError as error:
+            aside = ", or replace it with `overwrite=True`" * isinstance(error, FileExistsError)
             raise StorageError(
-                f"Cannot write {path}: {error.strerror}. Choose another path, or replace a file "
-                "with `overwrite=True`."
+                f"Cannot write {path}: {error.strerror}. Choose another path{aside}."
             ) from None
 
     def __repr__(self) -> str:

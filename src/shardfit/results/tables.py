@@ -11,6 +11,7 @@ from shardfit.estimators.separation import remedies
 from shardfit.inference.conclusion import Conclusion, in_formula_terms
 from shardfit.inference.fitted import FittedModel
 from shardfit.inference.wald import wald_columns
+from shardfit.model.design import Design
 from shardfit.results.fit import Fit
 from shardfit.results.stats import Stats
 
@@ -36,6 +37,7 @@ def assemble(problem: Problem, estimate: Estimate, conclusion: Conclusion) -> Fi
             f"Separation: {listing(separated)} predict{'s' * (len(separated) == 1)} some rows "
             "perfectly, so there is no finite estimate; the other terms take their limiting "
             f"values. Merge rare levels, or {remedies(problem)}."
+            + _separated_references(problem.centers.design, set(limits))
         )
 
     model = FittedModel(
@@ -62,6 +64,21 @@ def assemble(problem: Problem, estimate: Estimate, conclusion: Conclusion) -> Fi
         notes=list(estimate.notes),
         cautions=cautions,
         model=model,
+    )
+
+
+def _separated_references(design: Design, separated: set[int]) -> str:
+    """A separated reference level has no term, so it shows in all of its factor's others."""
+    layout = design.layout
+    plain = (g for g in layout.groups if len(g.factors) == 1 and not g.numbers)
+    names = [
+        g.factors[0] for g in plain if separated >= {c for _, c in g.cells()} and -1 in g.columns
+    ]
+    return "".join(
+        f" The cause may be `{design.levels[name][layout.references[name]]}`, the reference level "
+        f"of `{name}`; another reference would leave the other levels finite."
+        for name in names
+        if layout.intercept in separated
     )
 
 

@@ -1,9 +1,10 @@
 """CSV and TSV files, plain or gzipped."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import pyarrow as pa
 
@@ -69,6 +70,16 @@ class CsvPiece:
         cells = self.file.cells(block, list(self.stored))
         return [c.from_cells(text, self.file) for c, text in zip(columns, cells, strict=True)]
 
+    def widened(self, used: Collection[str]) -> set[tuple[str, pa.DataType]]:
+        """The columns that some cell here does not fit, and the types that they need."""
+        found = set()
+        for block in self.file.blocks(self.span, csv_text.BLOCK_BYTES):
+            texts = self.file.cells(block, list(self.stored))
+            for column, cells in zip(self.stored.values(), texts, strict=True):
+                needed = column.type_to_hold(cells, self.file, verbatim=column.name not in used)
+                found |= {(column.name, needed)} if needed != column.type else set()
+        return found
+
 
 class CsvSource:
     """One partition for each file. The first file gives the columns."""
@@ -101,12 +112,31 @@ class CsvSource:
             name, (self._folders[name] if name in self._folders else self._column(name)).type
         )
 
+    def read_as_text(self, names: Iterable[str]) -> None:
+        self._columns |= {name: CsvColumn(name, pa.string()) for name in names}
+
+    def settle_types(self, used: Collection[str], each: Callable[[Any, Any], list[Any]]) -> None:
+        """Read everything once with `each`, to give every column one type that loses nothing.
+
+        A column that is not `used` only passes through, so it is text if any cell would suffer.
+        """
+        own = [name for name in self.names if name not in self._folders]
+        texts = [name for name in own if self._column(name).type == pa.string()]
+        self.read_as_text(name for name in texts if name not in used)
+        pieces = self._pieces([name for name in own if name not in texts])
+        needs = set().union(*each(partial(CsvPiece.widened, used=used), pieces))
+        for name, kind in sorted(needs, key=lambda need: need[1] == pa.string()):
+            self._columns[name] = CsvColumn(name, kind)
+
     def pieces(self, columns: Sequence[str]) -> list[CsvPiece]:
-        stored = [self._column(name) for name in columns if name not in self._folders]
-        for column in stored:
+        for name in (name for name in columns if name not in self._folders):
             # A fault near the top is reported before the long work starts.
-            for at, cells in self._head_cells(column.name):
-                column.from_cells(cells, self._files[at])
+            for at, cells in self._head_cells(name):
+                self._column(name).from_cells(cells, self._files[at])
+        return self._pieces(columns)
+
+    def _pieces(self, columns: Sequence[str]) -> list[CsvPiece]:
+        stored = [self._column(name) for name in columns if name not in self._folders]
         pieces = []
         for at, file in self._files.items():
             positions = {self._position(at, column.name): column for column in stored}

@@ -1,5 +1,6 @@
 """Choosing a CSV column's type from a sample, and holding every cell to it."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,6 +17,8 @@ from shardfit.errors import DataError
 
 _CODED = pa.dictionary(pa.int32(), pa.string())
 _BOOLEAN = "(?i:true|false)"
+_PADDED = r"0\d+"
+_LONG = r"[-+]?\d{16,}"  # More digits than a float holds.
 # This many different numbers beside so few different words are numbers with gaps.
 _MANY_NUMBERS = 20
 _FEW_WORDS = 3
@@ -59,6 +62,28 @@ class CsvColumn:
             return pc.equal(pc.ascii_lower(cells), "true")
         if pa.types.is_temporal(self.type):
             return self._moments(cells, file)
+        return self._numbers(cells, file)
+
+    def type_to_hold(self, cells: pa.Array, file: CsvFile, verbatim: bool) -> pa.DataType:
+        """This type, or a wider one if the cells need it. With `verbatim`, codes count as text."""
+        is_number = self.type in (pa.int64(), pa.float64())
+        if self.type == pa.string() or not (verbatim or self.type == pa.int64()):
+            return self.type
+        try:
+            needed = (
+                self._converted(cells, file).type
+                if is_number
+                else self.from_cells(cells, file).type
+            )
+        except DataError:
+            return pa.string() if verbatim else self.type
+        code = _PADDED if needed == pa.int64() else f"{_PADDED}|{_LONG}"
+        return pa.string() if verbatim and is_number and count(matching(cells, code)) else needed
+
+    def _converted(self, cells: pa.Array, file: CsvFile) -> pa.Array:
+        if self.type == pa.int64() or file.dialect.decimal == ".":
+            with contextlib.suppress(pa.ArrowInvalid):
+                return cells.cast(self.type)
         return self._numbers(cells, file)
 
     def _numbers(self, cells: pa.Array, file: CsvFile) -> pa.Array:

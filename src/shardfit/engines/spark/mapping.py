@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from shardfit.engines.base import Dataset, Plan
 from shardfit.engines.mapping import RowMap, conformed, plain_schema
 from shardfit.engines.output import OutputFolder
+from shardfit.engines.sources.base import Piece
 from shardfit.engines.sources.listing import printable
 from shardfit.engines.sources.parquet import ParquetSource
 from shardfit.engines.spark.crossing import by_position, field_of
@@ -27,7 +28,7 @@ from shardfit.errors import OptionError, StorageError
 from shardfit.model.columns import is_text
 
 
-def spark_frame(dataset: Dataset) -> DataFrame:
+def spark_frame(dataset: Dataset, function: RowMap) -> DataFrame:
     """All of a dataset's columns. CSV, and what Spark cannot read, is read as for a fit."""
     if isinstance(dataset, FrameDataset):
         return dataset.frame
@@ -39,12 +40,22 @@ def spark_frame(dataset: Dataset) -> DataFrame:
             frame = parquet_frame(spark, source)
             if frame.schema:  # Spark Connect looks at the files only when asked for this.
                 return frame
-    schema = pa.schema((f"c{i}", _for_spark(t)) for i, t in enumerate(plain_schema(source).types))
+    types = plain_schema(source, function, functools.partial(_in_tasks, spark)).types
+    schema = pa.schema((f"c{i}", _for_spark(kind)) for i, kind in enumerate(types))
     pieces = source.pieces(source.names)
     tasks = FileFeed(spark, parallelism(spark), pieces, len(schema), str, "direct").tasks(Plan())
     read = shipped(functools.partial(_read, tasks.parts, schema))
     rows = tasks.frame.mapInArrow(read, from_arrow_schema(schema, prefer_timestamp_ntz=True))
     return rows.toDF(*source.names)
+
+
+def _in_tasks(
+    spark: SparkSession, function: Callable[[Any], Any], pieces: list[Piece]
+) -> list[Any]:
+    def work(parts: Iterator[Any]) -> dict[int, Any]:
+        return {0: [function(piece) for part in parts for piece in part.pieces]}
+
+    return list(FileFeed(spark, parallelism(spark), pieces, 1, str, "direct").run(work, Plan())[0])
 
 
 def _for_spark(kind: pa.DataType) -> pa.DataType:
@@ -113,7 +124,7 @@ def _restored(frame: Any, kind: pa.DataType, at: int) -> pa.Array:
 
 
 def write_frame(dataset: Dataset, function: RowMap, out: str, overwrite: bool) -> None:
-    frame = map_frame(spark_frame(dataset), function)
+    frame = map_frame(spark_frame(dataset, function), function)
     is_local = ":/" not in out or out.startswith("file:")
     if ":/" not in out and not os.path.isabs(out) and not is_classic(frame.sparkSession):
         raise StorageError(
