@@ -148,6 +148,15 @@ def test_saved_passes_cost_no_accuracy(formula, family, rounds):
     assert fit.stats.null_deviance == pytest.approx(theirs.null_deviance, rel=1e-7)
 
 
+@pytest.mark.parametrize("rows", [2000, 150_000])
+@pytest.mark.parametrize("outlier", [1e8, 1e12])
+def test_an_outlier_neither_stops_the_fit_nor_separates(rows, outlier):
+    data = simulate(rows).sort_values("binary", ignore_index=True)
+    theirs = reference("binary ~ x", data[:-1], sm.families.Binomial())
+    data.loc[rows - 1, "x"] = outlier  # An event, so at the optimum it counts for nothing.
+    assert_matches_statsmodels(shardfit.fit(data, "binary ~ x", family="binomial"), theirs)
+
+
 def test_cbind_equals_one_row_for_each_trial():
     data = simulate()
     counts = data.groupby(["g", "h"]).binary.agg(yes="sum", total="size").reset_index()

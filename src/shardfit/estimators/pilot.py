@@ -145,23 +145,25 @@ def open_with_pilot(
     levels = None
     while pilot := Pilot.fit(sample, family, levels):
         complete = bool(pilot.space.free.all())
-        also: dict = {} if complete else {"gram": CrossProduct(), "extent": Spread()}
+        also: dict = {} if complete else {"gram": CrossProduct()}
         if rider:
             also["rider"] = rider
         elif pilot.beta is not None:
             pilot = replace(pilot, beta=(beta := pilot.sharpened(centers, pilot.beta)))
             also["slopes"] = Derivatives(family, beta, measures=True)
-        replies = centers.survey(sample.design, **also)
+        replies = centers.survey(sample.design, **also, extent=Spread())
         vet(inputs, centers.census)
         levels = levels_found(inputs, centers.census)
         if levels != sample.design.levels:
             continue
 
-        scales, rank = pilot.scales, (pilot.space.free, np.empty((sample.layout.width, 0)))
+        # Steps are judged by all the rows' reach, since one outlier can make a short step long.
+        reach = replies["extent"].reach()
+        magnitude = np.maximum(pilot.scales.magnitude, reach)
+        scales = replace(pilot.scales, reach=reach, magnitude=magnitude)
+        rank = pilot.space.free, np.empty((sample.layout.width, 0))
         if not complete:
             gram, basis = replies["gram"].matrix(), sample.design.basis
-            reach = replies["extent"].reach()
-            scales = replace(scales, reach=reach, magnitude=np.maximum(scales.magnitude, reach))
             if basis.decorrelated(sample.layout, gram, scales.noise(centers)) is not basis:
                 break  # The sample was too narrow to show which columns are nearly collinear.
             rank = find_aliases(gram, scales.noise(centers))

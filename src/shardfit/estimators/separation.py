@@ -7,6 +7,7 @@ from scipy.linalg import lstsq
 
 from shardfit.errors import SeparationError, listing
 from shardfit.estimators.problem import Problem, Separation
+from shardfit.estimators.setup import rounding_noise
 from shardfit.model.block import UNMOVED
 from shardfit.numerics import Array
 from shardfit.numerics.linear import independent_columns, null_space, submatrix
@@ -41,14 +42,17 @@ def looks_separated(problem: Problem, point: Point, previous: Point | None) -> b
 
 def prove(problem: Problem, point: Point, known: Escaped | None) -> Escaped | None:
     """Purge the step of all that moves other rows, then check that it harms no row."""
-    earlier = known.directions if known else ()
+    earlier, noise = known.directions if known else (), problem.noise
+    if (basis := problem.centers.design.basis).mixing is None:
+        # The largest values may be those that escape, so they must not set the rest's rounding.
+        noise = rounding_noise(problem.centers, basis.shift)
 
     def ask(direction: Array, threshold: float) -> tuple[Escapes, Array, Array]:
         request = Remaining(Escape(problem.family, direction, threshold), earlier)
         escapes = problem.centers.ask(request)
         gram, fitted = escapes.others.matrix(), problem.space.free
         free = fitted.copy()
-        free[fitted] = independent_columns(submatrix(gram, fitted), problem.noise[fitted])
+        free[fitted] = independent_columns(submatrix(gram, fitted), noise[fitted])
         return escapes, free, null_space(gram, free, fitted & ~free)
 
     _, free, undetermined = ask(point.step, min(0.05, point.change / 10))

@@ -32,7 +32,12 @@ class Scales:
     mean_offset: float
 
     def noise(self, centers: Centers) -> Array:
-        return centers.census.stored_rows * (_R_TOLERANCE * self.magnitude) ** 2
+        return rounding_noise(centers, self.magnitude)
+
+
+def rounding_noise(centers: Centers, magnitude: Array) -> Array:
+    """For columns of these sizes, a sum of squares that is only rounding."""
+    return centers.census.stored_rows * (_R_TOLERANCE * magnitude) ** 2
 
 
 def design_with(centers: Centers, levels: Levels | None) -> Design:
@@ -53,7 +58,7 @@ def measure(centers: Centers, levels: Levels | None = None, strict: bool = True)
 
 
 def centre(centers: Centers, extent: Extent) -> Scales:
-    basis = Basis.centred(centers.layout, extent.means)
+    basis = Basis.centred(centers.layout, extent.middles)
     centers.rebase(centers.design.in_basis(basis))
     return Scales(extent.reach(basis.shift), extent.reach(), extent.offset / extent.rows)
 

@@ -16,6 +16,7 @@ _GUIDE_TOLERANCE = 0.025
 _GUIDE_STEPS = 8
 _LONGEST_UNCHECKED = 2e-3
 _MOST_TILT = 1.0
+_FEW_ROWS = 30
 _TOLERANCES = 2  # The relative error allowed in a standard error, in units of the tolerance.
 
 
@@ -94,8 +95,19 @@ class Surrogate:
             shifts = np.einsum("ij,ij->i", inverse @ miss, inverse)[free]
         # A standard error is off by half as much as its variance.
         error = np.abs(shifts / inverse.diagonal()[free]).max(initial=0.0) / 2
-        if not error * point.change <= _TOLERANCES * self._problem.tolerance * previous.change:
+        share = max(error / previous.change, self._thinness(point))
+        if not share * point.change <= _TOLERANCES * self._problem.tolerance:
             return None
         drift = self._hessian(point.beta + point.step) - here
         step = point.step - inverse @ (drift @ point.step) / 2
         return replace(point, step=step, hessian=point.hessian + drift)
+
+    def _thinness(self, point: Point) -> float:
+        """From 0 to 1: how far some column rests on too few rows of the sample to be foretold.
+
+        The last step is no evidence then, since it may have left those rows where they were.
+        """
+        free, rows = self._space.free, self._sample.census.stored_rows
+        curvature = self._slopes(point.beta).curvature * self._scale
+        counts = rows * point.hessian.diagonal()[free] / (curvature * self._space.reach[free] ** 2)
+        return float(_FEW_ROWS / max(_FEW_ROWS, counts.min(initial=np.inf))) ** 2

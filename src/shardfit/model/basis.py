@@ -27,14 +27,14 @@ class Basis:
     mixing: Array | None = None  # Lower triangular, with a unit diagonal.
 
     @classmethod
-    def centred(cls, layout: Layout, means: Array) -> "Basis":
+    def centred(cls, layout: Layout, middles: Array) -> "Basis":
         """Centre the numbers of every group whose cells the model's factors already span."""
         spans = _Indicators(layout)
         shift = np.zeros(layout.width)
         for group in layout.groups:
             if group.numbers and all(spans.of(group, cell) for cell, _ in group.cells()):
                 columns = group.columns[group.columns >= 0]
-                shift[columns] = means[columns]
+                shift[columns] = middles[columns]
         return cls(shift)
 
     def decorrelated(self, layout: Layout, gram: Array, noise: Array) -> "Basis":

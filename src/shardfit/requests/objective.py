@@ -52,11 +52,12 @@ class Space:
     ) -> Point:
         """The point of `scale` times the rows' loss, plus a quadratic in `moved`."""
         assert slopes.hessian is not None
-        pull = bend @ moved
-        loss = scale * slopes.loss + moved @ (lean + pull / 2)
-        gradient = scale * slopes.gradient + lean + pull
-        hessian = scale * slopes.hessian.matrix() + bend
-        return self.point(beta, loss, gradient, hessian, scale * slopes.curvature)
+        with np.errstate(over="ignore", invalid="ignore"):  # A wild trial gets an infinite loss.
+            pull = bend @ moved
+            loss = scale * slopes.loss + moved @ (lean + pull / 2)
+            gradient = scale * slopes.gradient + lean + pull
+            hessian = scale * slopes.hessian.matrix() + bend
+            return self.point(beta, loss, gradient, hessian, scale * slopes.curvature)
 
     def first_guess(self, ask: Callable[[FirstGuess], NormalEquations]) -> Array | None:
         """The coefficients after the first step of R's `glm`, which needs none to start from."""

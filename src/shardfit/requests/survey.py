@@ -11,6 +11,8 @@ from shardfit.model.layout import Layout
 from shardfit.numerics import Array
 from shardfit.requests.base import Tally, payload_bytes
 
+_MEDIAN_OF = 101
+
 
 @dataclass(frozen=True)
 class Survey(Tally[Census]):
@@ -30,10 +32,10 @@ class Survey(Tally[Census]):
 
 @dataclass
 class Extent:
-    """Each column's sum and range. A coded group's columns share those of its values."""
+    """Each column's middle and range. A coded group's columns share those of its values."""
 
     rows: int
-    sums: Array
+    sums: Array  # Of each block's rough median, times its rows.
     low: Array
     high: Array
     offset: float = 0.0  # Its sum.
@@ -46,7 +48,8 @@ class Extent:
         return self
 
     @property
-    def means(self) -> Array:
+    def middles(self) -> Array:
+        """Unlike a mean, no outlier drags this so far that the other rows look constant."""
         return self.sums / max(1, self.rows)
 
     def reach(self, shift: Array | float = 0.0) -> Array:
@@ -71,7 +74,8 @@ class Spread(Tally[Extent]):
         for columns, _, values in block.coded():
             parts.append((columns[columns >= 0], np.ones(1) if values is None else values))
         for columns, numbers in parts:
-            reply.sums[columns] += numbers.mean(axis=-1) * len(block)
+            some = np.sort(numbers[..., :: numbers.shape[-1] // _MEDIAN_OF + 1])
+            reply.sums[columns] += some[..., some.shape[-1] // 2] * len(block)
             reply.low[columns] = np.minimum(reply.low[columns], numbers.min(axis=-1))
             reply.high[columns] = np.maximum(reply.high[columns], numbers.max(axis=-1))
 

@@ -70,11 +70,7 @@ class CsvColumn:
         if self.type == pa.string() or not (verbatim or self.type == pa.int64()):
             return self.type
         try:
-            needed = (
-                self._converted(cells, file).type
-                if is_number
-                else self.from_cells(cells, file).type
-            )
+            needed = (self._converted if is_number else self.from_cells)(cells, file).type
         except DataError:
             return pa.string() if verbatim else self.type
         code = _PADDED if needed == pa.int64() else f"{_PADDED}|{_LONG}"
