@@ -7,12 +7,8 @@ from statistics import geometric_mean
 
 import peers
 import psutil
+from floor import floor
 from timing import disagreement, fit, numeric_terms, show, warm_up_data
-
-import shardfit
-from shardfit.engines.parts import batch_rows
-from shardfit.engines.sources.opening import open_source
-from shardfit.engines.threads import in_threads
 
 # The least speed-up wanted: as a geometric mean, and on any one workload.
 TARGETS = {"Spark, scan": (15, 8), "Spark, filtered": (2, 1.5), "in-process": (4, 2.5)}
@@ -23,7 +19,8 @@ _MOST_DISAGREEMENT = 0.1  # Standard errors. MLlib's default stopping rule is th
 def run(bench):
     workloads = [bench.sized(workload) for workload in bench.workloads]
     results = {"in-process": [_in_process(bench, workload) for workload in workloads]}
-    on_spark = [_on_spark(bench, workload) for workload in workloads]
+    floors = [row["floor"] for row in results["in-process"]]
+    on_spark = [_on_spark(bench, *each) for each in zip(workloads, floors, strict=True)]
     for route in ("Spark, scan", "Spark, filtered", "Spark, other methods"):
         results[route] = [row for rows in on_spark for row in rows.get(route, [])]
     for route, rows in results.items():
@@ -86,29 +83,10 @@ def _ours(bench, workload, read=str, **options):
 def _in_process(bench, workload):
     rivals = _race(bench, workload, {"glum": peers.glum, "scikit-learn": peers.scikit_learn})
     row = _row(workload, _ours(bench, workload, engine="local"), rivals)
-    return {**row, "floor": _floor(bench, workload)}
+    return {**row, "floor": floor(bench, workload)}
 
 
-@functools.cache
-def _floor_of(folder, workload):
-    source = open_source(folder)
-    size = batch_rows(len(source.names))
-    read = functools.partial(
-        in_threads, lambda piece: sum(map(len, piece.batches(size))), source.pieces(source.names)
-    )
-    everything = shardfit.Control(cache_bytes=1 << 40)
-    return read, fit(folder, workload, engine="local", control=everything).rounds["seconds"].iloc[
-        -1
-    ]
-
-
-def _floor(bench, workload):
-    """Reading the columns once, plus one gradient-and-Hessian pass over blocks in memory."""
-    read, one_pass = _floor_of(workload.stored(bench.data), workload)
-    return bench.best(read)[0] + float(one_pass)
-
-
-def _on_spark(bench, workload):
+def _on_spark(bench, workload, least):
     spark = bench.spark
     contenders = {"MLlib GLM": functools.partial(peers.mllib_glm, spark)}
     if workload.family == "binomial":
@@ -121,7 +99,7 @@ def _on_spark(bench, workload):
     rows = {"Spark, other methods": []}
     for route, read in readers.items():
         row = _row(workload, _ours(bench, workload, read), rivals)
-        rows[route] = [{**row, "floor": _floor(bench, workload), "worker MB": worker_megabytes()}]
+        rows[route] = [{**row, "floor": least, "worker MB": worker_megabytes()}]
     for method, target in METHOD_TARGETS.get(workload.name, {}).items():
         seconds, result = _ours(bench, workload, spark.read.parquet, method=method)
         rows["Spark, other methods"].append(

@@ -28,7 +28,7 @@ def main():
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the numbers of rows")
-    parser.add_argument("--repeats", type=int, default=2, help="the best of this many runs counts")
+    parser.add_argument("--repeats", type=int, default=3, help="the best of this many runs counts")
     parser.add_argument("--data", default=str(Path(tempfile.gettempdir()) / "shardfit-benchmarks"))
     parser.add_argument("--out", type=Path, default=Path("out/benchmarks"))
     options = parser.parse_args()

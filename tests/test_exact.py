@@ -157,6 +157,14 @@ def test_an_outlier_neither_stops_the_fit_nor_separates(rows, outlier):
     assert_matches_statsmodels(shardfit.fit(data, "binary ~ x", family="binomial"), theirs)
 
 
+def test_a_rare_level_is_not_stranded_by_a_step_that_helps_the_rest():
+    data = simulate(20_000).assign(rare=lambda d: 1.0 * (d.index < 20))
+    control = shardfit.Control(start={"x": -1, "rare": -6})
+    fit = shardfit.fit(data, "binary ~ x + rare", family="binomial", control=control)
+    assert_matches_statsmodels(fit, reference("binary ~ x + rare", data, sm.families.Binomial()))
+    assert len(fit.rounds) < 20
+
+
 def test_cbind_equals_one_row_for_each_trial():
     data = simulate()
     counts = data.groupby(["g", "h"]).binary.agg(yes="sum", total="size").reset_index()

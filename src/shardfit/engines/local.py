@@ -20,7 +20,7 @@ from shardfit.model.block import Block
 from shardfit.model.reader import Reader
 
 # Filling fresh memory costs as much as several local reads, so a large cache awaits a long fit.
-_FEW_NUMBERS = 1 << 24
+_FEW_NUMBERS = 1 << 26
 _USUAL_PASSES = 6
 _SMALL_PIECE_NUMBERS = 1 << 18  # Opening a file this small costs more than reading it.
 

@@ -12,7 +12,7 @@ from shardfit.estimators.problem import Estimate, Pooled, Problem
 from shardfit.estimators.start import candidates, first_valid
 from shardfit.estimators.surrogate import Surrogate
 from shardfit.numerics import Array
-from shardfit.numerics.newton import Point, descend, has_settled, is_no_worse
+from shardfit.numerics.newton import Point, descend, has_settled, improves
 from shardfit.requests.derivatives import Derivatives, Slopes
 from shardfit.requests.escape import Remaining
 
@@ -94,7 +94,7 @@ def _is_plain(problem: Problem) -> bool:
 def _guided(sample: Surrogate, passes: _Passes, point: Point) -> Point | None:
     proposal = sample.guide(point)
     trial = None if proposal is None else passes(proposal)
-    return trial if trial and is_no_worse(trial.loss, point.loss) else None
+    return trial if trial and improves(trial, point) else None
 
 
 def _estimate(passes: _Passes, point: Point) -> Estimate:

@@ -12,6 +12,8 @@ _HALVINGS = 40
 _LOSS_ROUNDING = 1e-11
 _NOISE = 1e-4  # A step this small that no longer shrinks is rounding error.
 _LONG_STEP = 4.0
+_ABSURD_STEP = 1e12
+_STRANDED = 100.0
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,8 @@ class Point:
     @property
     def decrement(self) -> float:
         """Twice the fall in the loss that the step promises."""
-        return float(-self.gradient @ self.step)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return float(-self.gradient @ self.step)
 
 
 Objective = Callable[[Array], Point]
@@ -47,16 +50,27 @@ def is_no_worse(loss: float, than: float) -> bool:
     return bool(np.isfinite(loss)) and loss <= than + _LOSS_ROUNDING * abs(than)
 
 
+def improves(trial: Point, point: Point) -> bool:
+    """Whether the loss is no worse, and no rows are stranded where it is steep but not curved.
+
+    A step can strand the few rows of a rare level and still lower the total. The sign is that the
+    way back promises to gain far more than the whole loss.
+    """
+    is_stranded = trial.decrement > _STRANDED * max(abs(point.loss), point.decrement)
+    return is_no_worse(trial.loss, point.loss) and not is_stranded
+
+
 def descend(objective: Objective, point: Point) -> Point | None:
     """Take the point's step, halved until the loss does not rise."""
     share = 1.0
     for _ in range(_HALVINGS):
         trial = objective(point.beta + share * point.step)
         # The loss cannot resolve a tiny step, so such a step only has to stay valid.
-        if is_no_worse(trial.loss, np.inf if point.change < _NOISE else point.loss):
+        if improves(trial, point) or (point.change < _NOISE and np.isfinite(trial.loss)):
             return trial
         # A wild step is cut faster, toward one of ordinary length.
         share = float(np.clip(_LONG_STEP / max(point.change, _NOISE), share / 16, share / 2))
+        share = min(share, _ABSURD_STEP / max(point.change, _NOISE))
     return None
 
 
