@@ -39,10 +39,7 @@ class Gram:
         if weights is None:
             self._dense += dense @ dense.T
         elif len(dense) <= _NARROW or weights.min(initial=0.0) < 0:
-            step = _SMALL_PRODUCT // min(max(len(dense), 12), _NARROW) ** 2
-            for start in range(0, len(weights), step):
-                part = dense[:, start : start + step]
-                self._dense += (part * weights[start : start + step]) @ part.T
+            self._dense += _sliced_product(dense * weights, dense)
         else:
             # NumPy halves the work when it sees a matrix times its own transpose.
             rooted = dense * np.sqrt(weights)
@@ -106,3 +103,13 @@ class Gram:
             upper = lapack.dtpttr(len(self._dense_columns), self._dense)[0]
             upper += np.triu(upper, 1).T
             self._dense = upper.T
+
+
+def _sliced_product(left: Array, right: Array) -> Array:
+    """`left @ right.T`. The slices go in one call, since threads queue for Python between calls."""
+    columns, rows = left.shape
+    step = _SMALL_PRODUCT // min(max(columns, 12), _NARROW) ** 2
+    count, rest = divmod(rows, step)
+    lefts, rights = (side[:, rest:].reshape(columns, count, step) for side in (left, right))
+    sliced = lefts.transpose(1, 0, 2) @ rights.transpose(1, 2, 0)
+    return np.asarray(sliced.sum(axis=0) + left[:, :rest] @ right[:, :rest].T)
