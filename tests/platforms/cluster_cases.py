@@ -24,14 +24,15 @@ SETTINGS = {
 }
 # Stands in for credentials that the workers' JVMs have and their Pythons lack.
 NO_ACCESS = """
+import types
 import pyarrow.fs
 class Guarded(pyarrow.fs.LocalFileSystem):
-    _reconstruct = staticmethod(lambda options: Guarded(**options))
     def open_input_file(self, path):
         if "/private/" in path:
             raise PermissionError(path)
         return super().open_input_file(path)
-pyarrow._fs.LocalFileSystem = Guarded
+# A task's file system is unpickled through this name.
+pyarrow._fs.FileSystem = types.SimpleNamespace(_from_uri=lambda uri: Guarded())
 """
 
 
