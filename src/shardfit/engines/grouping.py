@@ -87,8 +87,8 @@ def _group_rows(rows: float, row_bytes: int) -> float:
 def _places(starts: Array, keys: Array) -> Array:
     """For each key, the place of the last start that is not above it."""
     if keys.size > 1 and keys.min() >= 0 and (top := int(keys.max())) < keys.size:
-        # Numbered centers are looked up, which is ten times as fast as searching.
-        return _places(starts, np.arange(-1, top + 1))[1:].take(keys)
+        # Numbered centers are few, so each is searched for once and the rows look it up.
+        return (np.searchsorted(starts, np.arange(top + 1), side="right") - 1).take(keys)
     return np.asarray(np.searchsorted(starts, keys, side="right") - 1)
 
 

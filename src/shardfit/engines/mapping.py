@@ -76,7 +76,7 @@ def plain_schema(
     if isinstance(source, CsvSource):
         source.settle_types(function.columns, each)
     types = (source.field(name).type for name in source.names)
-    plain = (each.value_type if pa.types.is_dictionary(each) else each for each in types)
+    plain = (kind.value_type if pa.types.is_dictionary(kind) else kind for kind in types)
     return pa.schema(zip(source.names, plain, strict=True))
 
 

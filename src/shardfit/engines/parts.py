@@ -33,7 +33,10 @@ class RawPart:
         # Splines and interactions can make a block far wider than its batch.
         most = batch_rows(len(reader.design.layout.dense_columns))
         for batch, partition, first_row in self.batches():
-            step = math.ceil(batch.num_rows / math.ceil(batch.num_rows / most or 1)) or 1
+            if not batch.num_rows:
+                continue
+            slices = math.ceil(batch.num_rows / most)
+            step = math.ceil(batch.num_rows / slices)
             for start in range(0, batch.num_rows, step):
                 rows = batch if step >= batch.num_rows else batch.slice(start, step)
                 yield reader(rows, partition, first_row + start)

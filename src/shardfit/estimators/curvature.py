@@ -73,7 +73,6 @@ def csl(fits: LocalFits, gradients: Gradients) -> Array | None:
     """The lead's own Hessian (Jordan, Lee and Yang 2019)."""
     problem, roster = fits.problem, fits.problem.centers.roster
     reply = problem.centers.ask_lead(LeadHessian(problem.family, gradients.beta))
-    assert reply.hessian is not None
     hessian, free = reply.hessian.matrix() / roster.weights[roster.lead], problem.space.free
     if not (np.isfinite(reply.loss) and independent_columns(submatrix(hessian, free)).all()):
         return None

@@ -104,7 +104,6 @@ def _estimate(passes: _Passes, point: Point) -> Estimate:
     deviance = max(2 * point.loss - point.decrement, 0.0 if family.is_likelihood else -np.inf)
     if not family.is_canonical:
         slopes = passes.ask(Derivatives(family, beta, "expected"))
-        assert slopes.hessian is not None
         information = slopes.hessian.matrix()
     pooled = Pooled(deviance, 0 * beta, information, slopes.pearson, slopes.likelihood)
     found = separation.describe(problem, passes.escaped) if passes.escaped else None

@@ -41,7 +41,6 @@ class NetPenalty:
 
     def point(self, position: Array, slopes: Slopes, strength: float, damped: bool) -> Point:
         """`strength` is alpha times the weight of the rows that `slopes` sums over."""
-        assert slopes.hessian is not None
         lasso = strength * self.l1_ratio * self.penalised
         ridge = strength * (1 - self.l1_ratio) * self.penalised
         loss = slopes.loss + lasso @ np.abs(position) + ridge @ position**2 / 2

@@ -12,7 +12,6 @@ def pooled_at(problem: Problem, estimate: Estimate) -> Pooled:
     request = Derivatives(estimate.family, estimate.beta, "expected", measures=True)
     directions = estimate.separation.directions if estimate.separation else ()
     slopes = problem.null.beside(Remaining(request, directions))
-    assert slopes.hessian is not None
     if not np.isfinite(slopes.loss):
         raise ConvergenceError(
             f"The `{problem.settings.method}` estimate gives some rows a mean that "

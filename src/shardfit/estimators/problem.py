@@ -104,7 +104,6 @@ class Pooled:
     @classmethod
     def at_optimum(cls, slopes: Slopes) -> "Pooled":
         """For an estimate that is where its own objective wants it, so that no step remains."""
-        assert slopes.hessian is not None
         gradient, information = 0 * slopes.gradient, slopes.hessian.matrix()
         return cls(2 * slopes.loss, gradient, information, slopes.pearson, slopes.likelihood)
 

@@ -54,7 +54,8 @@ def _carried(weighted: Problem, pilot: Array, slopes: Slopes, beta: Array) -> Po
     if np.any(slopes.likelihood):  # With counts that R rounds, the AIC needs a pass.
         return None
     space, known = weighted.space, weighted.space.point_from(pilot, slopes)
-    if np.abs((beta - pilot) * space.reach).max() > _NEAR or not np.isfinite(known.loss):
+    moved = space.change(beta - pilot, beta, known.loss, slopes.curvature)
+    if moved > _NEAR or not np.isfinite(known.loss):
         return None
     point = Surrogate(weighted.centers, weighted).matched_at(known)(beta)
     if not np.isfinite(point.loss):

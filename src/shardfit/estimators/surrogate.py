@@ -48,9 +48,7 @@ class Surrogate:
         return self._known[key]
 
     def _hessian(self, beta: Array) -> Array:
-        hessian = self._slopes(beta).hessian
-        assert hessian is not None
-        return self._scale * hessian.matrix()
+        return self._scale * self._slopes(beta).hessian.matrix()
 
     def matched_at(self, point: Point) -> Objective:
         """The sample's loss, corrected to have the pooled value, gradient and Hessian at the point.

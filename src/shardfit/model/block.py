@@ -137,6 +137,11 @@ class Block:
     def having(self, **vectors: Array) -> "Block":
         return replace(self, vectors={**self.vectors, **vectors})
 
+    def squared(self) -> "Block":
+        """The block whose columns are the squares of these."""
+        values = {key: v**2 for key, v in self.vectors.items() if key.startswith("value")}
+        return Block(self.layout, self.dense**2, {**self.vectors, **values})
+
     def chunks(self, width: int) -> Iterator["Block"]:
         """Slices so short that `width` numbers for each row are little memory."""
         step = max(1, _CHUNK_NUMBERS // max(1, width))

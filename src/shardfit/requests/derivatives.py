@@ -22,7 +22,7 @@ class Slopes(Sums):
     loss: float
     curvature: float
     gradient: Array
-    hessian: Gram | None
+    hessian: Gram
     pearson: float = 0.0
     likelihood: Array | float = 0.0  # The family's sums for the AIC.
 
@@ -31,15 +31,12 @@ class Slopes(Sums):
 class Derivatives(Tally[Slopes]):
     family: Family
     beta: Array
-    hessian: Curvature | None = "observed"  # None keeps the reply O(d).
+    hessian: Curvature = "observed"
     measures: bool = False  # Whether to add what the dispersion and the AIC need.
-
-    @property
-    def name(self) -> str:
-        return "gradient and Hessian" if self.hessian else "gradient"
+    label = "gradient and Hessian"
 
     def empty(self, layout: Layout) -> Slopes:
-        return Slopes(0.0, 0.0, np.zeros(layout.width), Gram(layout) if self.hessian else None)
+        return Slopes(0.0, 0.0, np.zeros(layout.width), Gram(layout))
 
     def add(self, reply: Slopes, block: Block) -> None:
         if not len(block) or reply.loss == np.inf:
@@ -56,8 +53,7 @@ class Derivatives(Tally[Slopes]):
             curvature = block.weighted(curvature)
             reply.curvature += float(curvature.sum())
             reply.gradient += block.transpose_times(block.weighted(slope))
-            if reply.hessian is not None:
-                reply.hessian.add(block, curvature)
+            reply.hessian.add(block, curvature)
         if self.measures:
             if family.estimates_dispersion:
                 reply.pearson += block.total(family.pearson(y, eta))
@@ -86,9 +82,11 @@ class NullLoss(Tally[Array]):
 
 def _two_rows(block: Block) -> Block | None:
     """To the null model, rows of 0s and 1s with no offset are one weighted row of each."""
+    if "offset" in block.vectors:
+        return None
     masks = [block.y == 0, block.y == 1]
     counts = [np.count_nonzero(mask) for mask in masks]
-    if "offset" in block.vectors or sum(counts) < len(block) or not all(counts):
+    if sum(counts) < len(block) or not all(counts):
         return None
     weights = counts if block.weights is None else [block.total(mask) for mask in masks]
     vectors = {"y": np.arange(2.0), "weights": np.array(weights)}

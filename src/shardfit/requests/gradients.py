@@ -84,8 +84,6 @@ class ColumnCurvature(Tally[ColumnSums]):
         if not len(block):
             return
         curvature = block.weighted(self.family.expected_curvature(block.y, block.eta(self.beta)))
-        values = {key: v**2 for key, v in block.vectors.items() if key.startswith("value")}
-        squared = Block(block.layout, block.dense**2, {**block.vectors, **values})
         reply.total += float(curvature.sum())
         reply.sums += block.transpose_times(curvature)
-        reply.squares += squared.transpose_times(curvature)
+        reply.squares += block.squared().transpose_times(curvature)

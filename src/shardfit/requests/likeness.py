@@ -40,11 +40,9 @@ class PartitionMoments(Tally[KeyedSums]):
         counted = np.ones(len(block)) if self.with_events else 1.0 * (block.y < 1)
         if not counted.any():
             return
-        values = {key: v**2 for key, v in block.vectors.items() if key.startswith("value")}
-        squared = Block(block.layout, block.dense**2, {**block.vectors, **values})
         extras = [block.vectors.get(key) for key in EXTRAS]
         row = [[counted.sum()]]
-        for rows, power in ((block, 1), (squared, 2)):
+        for rows, power in ((block, 1), (block.squared(), 2)):
             row += [rows.transpose_times(counted).tolist()]
             row += [[0.0 if v is None else v**power @ counted for v in extras]]
         reply += KeyedSums(partition, np.concatenate(row)[None])

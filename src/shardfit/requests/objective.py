@@ -43,7 +43,6 @@ class Space:
         return Point(beta, loss, gradient, hessian, step, self.change(step, beta, loss, curvature))
 
     def point_from(self, beta: Array, slopes: Slopes) -> Point:
-        assert slopes.hessian is not None
         hessian = slopes.hessian.matrix()
         return self.point(beta, slopes.loss, slopes.gradient, hessian, slopes.curvature)
 
@@ -51,7 +50,6 @@ class Space:
         self, beta: Array, slopes: Slopes, scale: float, moved: Array, lean: Array, bend: Array
     ) -> Point:
         """The point of `scale` times the rows' loss, plus a quadratic in `moved`."""
-        assert slopes.hessian is not None
         with np.errstate(over="ignore", invalid="ignore"):  # A wild trial gets an infinite loss.
             pull = bend @ moved
             loss = scale * slopes.loss + moved @ (lean + pull / 2)

@@ -70,6 +70,8 @@ def assemble(problem: Problem, estimate: Estimate, conclusion: Conclusion) -> Fi
 def _separated_references(design: Design, separated: set[int]) -> str:
     """A separated reference level has no term, so it shows in all of its factor's others."""
     layout = design.layout
+    if layout.intercept not in separated:
+        return ""
     plain = (g for g in layout.groups if len(g.factors) == 1 and not g.numbers)
     names = [
         g.factors[0] for g in plain if separated >= {c for _, c in g.cells()} and -1 in g.columns
@@ -78,7 +80,6 @@ def _separated_references(design: Design, separated: set[int]) -> str:
         f" The cause may be `{design.levels[name][layout.references[name]]}`, the reference level "
         f"of `{name}`; another reference would leave the other levels finite."
         for name in names
-        if layout.intercept in separated
     )
 
 

@@ -87,7 +87,7 @@ class CsvSource:
     costly = True
 
     def __init__(self, found: Listing, options: CsvOptions) -> None:
-        self._options, self.remote = options, not found.files[0].local
+        self._options, self.remote = options, found.remote
         self.partitions = [file.label for file in found.files]
         with ThreadPoolExecutor(found.reading_threads) as pool:
             dialects = list(pool.map(partial(find_dialect, options=options), found.files))

@@ -75,9 +75,13 @@ class Listing:
     files: Sequence[DataFile]
 
     @property
+    def remote(self) -> bool:
+        return not self.files[0].local
+
+    @property
     def reading_threads(self) -> int:
         """For small reads. Remote ones wait on the network; local ones mostly on each other."""
-        return 2 if self.files[0].local else 16
+        return 16 if self.remote else 2
 
 
 def printable(path: str | os.PathLike[str]) -> str:

@@ -120,7 +120,7 @@ class ParquetSource:
 
     def __init__(self, listing: Listing) -> None:
         self._files = listing.files
-        self.root, self.remote = listing.root, not listing.files[0].local
+        self.root, self.remote = listing.root, listing.remote
         self.files = [file.uri for file in self._files]
         self.partitions = [file.label for file in self._files]
         self._layouts: list[_Layout] = []
