@@ -148,6 +148,24 @@ def test_saved_passes_cost_no_accuracy(formula, family, rounds):
     assert fit.stats.null_deviance == pytest.approx(theirs.null_deviance, rel=1e-7)
 
 
+@pytest.mark.parametrize("family", ["binomial", "gaussian"])
+@pytest.mark.parametrize("trouble", [None, "collinear", "tiny", "all in the sample"])
+def test_single_precision_steps_cost_no_accuracy(family, trouble):
+    """With many columns, the Hessians that only steer are rough."""
+    rng = np.random.default_rng(6)
+    x = rng.normal(size=(40_000 if trouble == "all in the sample" else 80_000, 26))
+    if trouble == "collinear":
+        x[:, 1] = x[:, 0] + 0.02 * x[:, 1]
+    y = 1.0 * (rng.logistic(size=len(x)) < x @ rng.normal(size=26) / 5)
+    model = sm.GLM(y, sm.add_constant(x), getattr(sm.families, family.title())())
+    theirs = model.fit(tol=1e-12, tol_criterion="params")
+    units = np.r_[1.0, 1e-25 if trouble == "tiny" else 1.0, np.ones(25)]
+    data = pd.DataFrame(x * units[1:]).add_prefix("x").assign(y=y)
+    ours = shardfit.fit(data, "y ~ .", family=family).coefficients
+    np.testing.assert_allclose(ours["estimate"] * units, theirs.params, atol=1e-10, rtol=0)
+    np.testing.assert_allclose(ours["std_error"] * units, theirs.bse, rtol=3e-9)
+
+
 @pytest.mark.parametrize("rows", [2000, 150_000])
 @pytest.mark.parametrize("outlier", [1e8, 1e12])
 def test_an_outlier_neither_stops_the_fit_nor_separates(rows, outlier):

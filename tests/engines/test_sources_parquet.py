@@ -150,14 +150,15 @@ def test_credentials_are_never_shown():
     assert "secret" not in str(caught.value)
 
 
-def test_reading_by_column_gives_what_streaming_gives(tmp_path):
+@pytest.mark.parametrize("rows", [9_000, 30_000], ids=["streamed", "by column"])
+@pytest.mark.parametrize("enough", [None, 100, 15_000, 40_000])
+def test_a_piece_gives_its_first_rows_across_row_groups(tmp_path, rows, enough):
     rng = np.random.default_rng(0)
-    numbers = pa.array(rng.normal(size=30_000), mask=rng.random(30_000) < 0.1)
-    table = {"a.b": numbers, "a": [{"b": 1}] * 30_000, "g": [f"g{i // 900}" for i in range(30_000)]}
+    numbers = pa.array(rng.normal(size=rows), mask=rng.random(rows) < 0.1)
+    table = {"a.b": numbers, "a": [{"b": 1}] * rows, "g": [f"g{i // 900}" for i in range(rows)]}
     path = write(tmp_path / "a.parquet", table, row_group_size=7000)
     (piece,) = open_source(path).pieces(["g", "a.b"])
-    for peek in (False, True):
-        batches = list(piece.batches(4096, peek))
-        assert max(map(len, batches)) <= 4096
-        assert [v for batch in batches for v in batch["g"].to_pylist()] == table["g"]
-        assert [v for batch in batches for v in batch["a.b"].to_pylist()] == numbers.to_pylist()
+    batches = list(piece.batches(4096, enough))
+    assert max(map(len, batches)) <= 4096
+    found = pa.Table.from_batches(batches).slice(0, enough).to_pydict()
+    assert found == {"g": table["g"][:enough], "a.b": numbers.to_pylist()[:enough]}

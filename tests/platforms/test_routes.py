@@ -56,15 +56,17 @@ def test_plain_scan_is_read_directly_without_hidden_files(spark, rows, folder):
 
 
 def test_any_spelling_of_the_path_is_a_plain_scan(spark, rows, tmp_path):
+    from shardfit.engines.spark.crossing import field_of
     from shardfit.engines.spark.scans import direct_source, plain_scan
 
     folder = write_files(rows, tmp_path / "data", 2)
     files = [str(file) for file in folder.iterdir()]
     relative = os.path.relpath(folder, spark._jvm.System.getProperty("user.dir"))
     for paths in ([f"{folder}/"], [folder.as_uri()], [relative], [f"{folder}/*"], files, files[:1]):
-        assert direct_source(plain_scan(spark.read.parquet(*paths)), ["x"]), paths
+        scan = plain_scan(spark.read.parquet(*paths))
+        assert direct_source(scan, [field_of(scan.frame, "x")]), paths
     narrower = spark.read.schema("site int").parquet(str(folder))
-    assert direct_source(plain_scan(narrower), ["site"]) is None
+    assert direct_source(plain_scan(narrower), [field_of(narrower, "site")]) is None
 
 
 def test_hive_folders(spark, rows, tmp_path):

@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 import pyarrow as pa
 
 from shardfit.engines.base import Plan
-from shardfit.engines.sources.base import Piece
+from shardfit.engines.sources.base import Piece, first_rows
 from shardfit.model.block import Block
 from shardfit.model.reader import Reader
 
@@ -33,18 +33,18 @@ class RawPart:
         # Splines and interactions can make a block far wider than its batch.
         most = batch_rows(len(reader.design.layout.dense_columns))
         for batch, partition, first_row in self.batches():
-            if not batch.num_rows:
-                continue
-            slices = math.ceil(batch.num_rows / most)
-            step = math.ceil(batch.num_rows / slices)
-            for start in range(0, batch.num_rows, step):
-                rows = batch if step >= batch.num_rows else batch.slice(start, step)
-                yield reader(rows, partition, first_row + start)
+            rows = batch.num_rows
+            step = math.ceil(rows / math.ceil(rows / most)) if rows else 1
+            for start in range(0, rows, step):
+                yield reader(batch.slice(start, step), partition, first_row + start)
+            del batch  # The next piece can then reuse this one's memory.
 
 
 def batch_rows(columns: int) -> int:
     """Enough rows that Python's overhead is small, and few enough that their memory is reused."""
-    return max(1024, min(65_536, _BATCH_NUMBERS // max(1, columns)))
+    rows = max(1024, min(65_536, _BATCH_NUMBERS // max(1, columns)))
+    # An odd number of cache lines: each column starts on one, and they do not evict each other.
+    return rows // 16 * 16 - 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +64,14 @@ class PiecePart(RawPart):
 
     def batches(self) -> Iterator[tuple[pa.RecordBatch, int, int]]:
         for piece in self.pieces:
-            first_row = piece.first_row
-            for index, batch in enumerate(piece.batches(batch_rows(self.columns))):
-                if index % self.stripes == self.stripe:
-                    yield batch, piece.partition, first_row
-                first_row += batch.num_rows
+            yield from self._batches_of(piece)
+
+    def _batches_of(self, piece: Piece) -> Iterator[tuple[pa.RecordBatch, int, int]]:
+        first_row = piece.first_row
+        for index, batch in enumerate(piece.batches(batch_rows(self.columns))):
+            if index % self.stripes == self.stripe:
+                yield batch, piece.partition, first_row
+            first_row += batch.num_rows
 
 
 def parts_of(pieces: Sequence[Piece], columns: int, workers: int, plan: Plan) -> list[PiecePart]:
@@ -120,10 +123,4 @@ def sample_quotas(pieces: Sequence[Piece], rows: int) -> list[tuple[Piece, int]]
 
 def head(quota: tuple[Piece, int]) -> list[pa.RecordBatch]:
     piece, rows = quota
-    batches = []
-    for batch in piece.batches(min(rows, 32_768), peek=True):
-        batches.append(batch.slice(0, rows))
-        rows -= batch.num_rows
-        if rows <= 0:
-            break
-    return batches
+    return list(first_rows(piece.batches(min(rows, 32_768), enough=rows), rows))

@@ -46,10 +46,10 @@ class _Passes:
 
 
 def exact(opening: Opening, start: Array | None = None) -> Estimate:
-    problem = opening.problem
+    problem, pilot = opening.problem, opening.pilot
     passes = _Passes(problem)
     point, previous = _first_point(opening, passes, start), None
-    sample = Surrogate(opening.pilot.sample, problem) if opening.pilot else None
+    sample = Surrogate(pilot.sample, problem, pilot.rough) if pilot else None
     next_proof = 0
     for step in range(problem.settings.control.max_rounds):
         if has_settled(point, previous, problem.tolerance):
@@ -78,7 +78,8 @@ def _first_point(opening: Opening, passes: _Passes, start: Array | None) -> Poin
     if start is None and pilot and slopes and pilot.beta is not None:
         start, passes.slopes = pilot.beta, slopes
         point = problem.space.point_from(start, slopes)
-        if np.isfinite(point.loss):
+        # Standard errors never come from a rough Hessian.
+        if np.isfinite(point.loss) and not (pilot.rough and point.change <= problem.tolerance):
             return point
     centers = problem.centers
     others = candidates(centers.ask, centers.layout, problem.space, problem.null.level())

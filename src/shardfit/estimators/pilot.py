@@ -23,9 +23,10 @@ from shardfit.estimators.setup import (
 )
 from shardfit.estimators.start import candidates, first_valid
 from shardfit.model.families import Family
-from shardfit.model.layout import Levels
+from shardfit.model.layout import Layout, Levels
 from shardfit.model.vetting import levels_found, vet
 from shardfit.numerics import Array
+from shardfit.numerics.linear import invert_free
 from shardfit.numerics.newton import Objective, Point, minimise
 from shardfit.requests.base import Tally
 from shardfit.requests.derivatives import Curvature, Derivatives, Slopes
@@ -40,6 +41,9 @@ _STEPS = 15
 _SHARP = 0.02
 # A mean loss this many times the sample's null loss shows that it is unlike the rest.
 _MISLED = 3.0
+_WORTH_ROUGHNESS = 24  # Dense columns.
+_TINY_SQUARES = 1e-15
+_MOST_INFLATION = 1000.0  # Of a variance, by the other columns.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +55,7 @@ class Pilot:
     null_loss: float = np.inf  # For each unit of weight.
     ridge: Array | None = None
     vagueness: float = 0.0  # About the mean squared error of its linear predictor.
+    rough: bool = False  # Whether Hessians in single precision can steer this design.
 
     @classmethod
     def fit(cls, sample: Centers, family: Family, levels: Levels | None) -> "Pilot | None":
@@ -60,7 +65,10 @@ class Pilot:
         scales, gram = decorrelate(sample, centre(sample, extent))
         space = Space(family, find_aliases(gram, scales.noise(sample))[0], scales.reach)
         pilot = cls(sample, space, scales, None)
-        return pilot.fitted(gram.diagonal() / extent.rows) if pilot.is_affordable else pilot
+        if not pilot.is_affordable:
+            return pilot
+        rough = extent.rows > _ROWS / 2 and _suits_single_precision(gram, space, sample.layout)
+        return replace(pilot, rough=rough).fitted(gram.diagonal() / extent.rows)
 
     @property
     def is_affordable(self) -> bool:
@@ -77,7 +85,7 @@ class Pilot:
         ridge[layout.constant_columns] = 0.0
         ridge *= space.family.can_separate * weight / sample.census.stored_rows
 
-        objective = _with_ridge(sample, space, ridge)
+        objective = self._with_ridge(sample, ridge)
         level = NullModel(sample, space.family, self.scales.mean_offset).level()
         try:
             start = first_valid(objective, candidates(sample.ask, layout, space, level), space)
@@ -105,21 +113,29 @@ class Pilot:
         assert self.ridge is not None
         larger = centers.sample(int(wanted))
         larger.survey(sample.design)
-        objective = _with_ridge(larger, self.space, self.ridge)
+        objective = self._with_ridge(larger, self.ridge)
         best = minimise(objective, objective(beta), 4 * _TOLERANCE, _STEPS)
         return beta if best is None else best.beta + best.step
 
+    def _with_ridge(self, rows: Centers, ridge: Array) -> Objective:
+        family = self.space.family
+        curvature: Curvature = "observed" if family.is_canonical else "expected"
 
-def _with_ridge(sample: Centers, space: Space, ridge: Array) -> Objective:
-    def objective(beta: Array) -> Point:
-        slopes = sample.ask(Derivatives(space.family, beta, _curvature(space.family)))
-        return space.adjusted(beta, slopes, 1.0, beta, 0 * beta, np.diag(ridge))
+        def objective(beta: Array) -> Point:
+            slopes = rows.ask(Derivatives(family, beta, curvature, rough=self.rough))
+            return self.space.adjusted(beta, slopes, 1.0, beta, 0 * beta, np.diag(ridge))
 
-    return objective
+        return objective
 
 
-def _curvature(family: Family) -> Curvature:
-    return "observed" if family.is_canonical else "expected"
+def _suits_single_precision(gram: Array, space: Space, layout: Layout) -> bool:
+    """Whether there are enough dense columns to gain, and none is tiny or nearly collinear."""
+    dense = layout.dense_columns[space.free[layout.dense_columns]]
+    inverse = invert_free(gram, space.free) if len(dense) >= _WORTH_ROUGHNESS else None
+    if inverse is None:
+        return False
+    squares, inverses = gram.diagonal()[dense], inverse.diagonal()[dense]
+    return bool(squares.min() > _TINY_SQUARES and (squares * inverses).max() < _MOST_INFLATION)
 
 
 @dataclass(frozen=True)
@@ -128,7 +144,7 @@ class Opening:
 
     problem: Problem
     pilot: Pilot | None = None
-    slopes: Slopes | None = None  # At the pilot's estimate.
+    slopes: Slopes | None = None  # At the pilot's estimate, and rough if the pilot is.
     rider_reply: Any = None
 
 
@@ -150,7 +166,7 @@ def open_with_pilot(
             also["rider"] = rider
         elif pilot.beta is not None:
             pilot = replace(pilot, beta=(beta := pilot.sharpened(centers, pilot.beta)))
-            also["slopes"] = Derivatives(family, beta, measures=True)
+            also["slopes"] = Derivatives(family, beta, measures=True, rough=pilot.rough)
         replies = centers.survey(sample.design, **also, extent=Spread())
         vet(inputs, centers.census)
         levels = levels_found(inputs, centers.census)

@@ -21,7 +21,8 @@ _TOLERANCES = 2  # The relative error allowed in a standard error, in units of t
 
 
 class Surrogate:
-    def __init__(self, sample: Centers, problem: Problem) -> None:
+    def __init__(self, sample: Centers, problem: Problem, rough: bool = False) -> None:
+        self._rough = rough
         self._sample, self._problem, self._space = sample, problem, problem.space
         self._scale = float(problem.centers.roster.weights.sum() / sample.roster.weights.sum())
         self._tilt: Array | None = None
@@ -36,19 +37,19 @@ class Surrogate:
             most = _MOST_TILT / self._space.reach.clip(np.finfo(float).tiny)
             self._tilt, self._known = tilt.clip(-most, most), {}
 
-    def _ask(self, beta: Array) -> Slopes:
-        request = Derivatives(self._space.family, beta)
+    def _ask(self, beta: Array, exactly: bool = False) -> Slopes:
+        request = Derivatives(self._space.family, beta, rough=self._rough and not exactly)
         return self._sample.ask(request if self._tilt is None else Tilted(request, self._tilt))
 
-    def _slopes(self, beta: Array) -> Slopes:
+    def _slopes(self, beta: Array, exactly: bool = False) -> Slopes:
         """Kept, since each point that all the rows were asked about is used twice."""
         key = beta.tobytes()
         if key not in self._known:
-            self._known[key] = self._ask(beta)
+            self._known[key] = self._ask(beta, exactly)
         return self._known[key]
 
-    def _hessian(self, beta: Array) -> Array:
-        return self._scale * self._slopes(beta).hessian.matrix()
+    def _hessian(self, beta: Array, exactly: bool = False) -> Array:
+        return self._scale * self._slopes(beta, exactly).hessian.matrix()
 
     def matched_at(self, point: Point) -> Objective:
         """The sample's loss, corrected to have the pooled value, gradient and Hessian at the point.
@@ -87,7 +88,7 @@ class Surrogate:
             return None
         if (inverse := invert_free(point.hessian, free)) is None:
             return None
-        here = self._hessian(point.beta)
+        here = self._hessian(point.beta, exactly=True)
         miss = point.hessian - previous.hessian - (here - self._hessian(previous.beta))
         with threads_for(len(miss)):
             shifts = np.einsum("ij,ij->i", inverse @ miss, inverse)[free]
@@ -96,7 +97,7 @@ class Surrogate:
         share = max(error / previous.change, self._thinness(point))
         if not share * point.change <= _TOLERANCES * self._problem.tolerance:
             return None
-        drift = self._hessian(point.beta + point.step) - here
+        drift = self._hessian(point.beta + point.step, exactly=True) - here
         step = point.step - inverse @ (drift @ point.step) / 2
         return replace(point, step=step, hessian=point.hessian + drift)
 

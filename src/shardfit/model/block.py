@@ -11,6 +11,7 @@ from shardfit.model.census import Census
 from shardfit.model.layout import Layout
 from shardfit.numerics import Array
 from shardfit.numerics.keyed import indicator
+from shardfit.numerics.products import times_vector
 
 UNMOVED = 1e-5  # A row that a direction moves by less is on its boundary.
 _CHUNK_NUMBERS = 1 << 20
@@ -84,7 +85,7 @@ class Block:
     def transpose_times(self, per_row: Array) -> Array:
         """X' r."""
         product = np.zeros(self.layout.width + 1)  # The last entry takes the reference cells.
-        product[self.layout.dense_columns] = self.dense @ per_row
+        product[self.layout.dense_columns] = times_vector(self.dense, per_row)
         for columns, codes, values in self.coded():
             product[columns] = np.bincount(codes, scaled(per_row, values), len(columns))
         return product[:-1]

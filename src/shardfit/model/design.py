@@ -12,6 +12,7 @@ from shardfit.model.formula import Formula
 from shardfit.model.frame import Frame
 from shardfit.model.layout import Group, Layout, Levels
 from shardfit.numerics import Array
+from shardfit.numerics.products import aligned_empty
 
 
 class Design:
@@ -39,7 +40,7 @@ class Design:
         """The frame's columns and offset. A level that the design lacks counts as its first."""
         layout, shift = self.layout, self.basis.shift
         codes = {name: frame.recoded(name, self.codes[name], 0) for name in layout.references}
-        dense = np.empty((len(layout.dense_columns), frame.rows))
+        dense = aligned_empty(len(layout.dense_columns), frame.rows)
         for group in layout.dense:
             values = _product(group, frame)
             cells = _cells(group, codes) if group.factors else None

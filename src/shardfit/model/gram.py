@@ -10,10 +10,8 @@ from shardfit.model.block import Block, scaled
 from shardfit.model.layout import Layout
 from shardfit.numerics import Array
 from shardfit.numerics.keyed import indicator
+from shardfit.numerics.products import weighted_square
 
-# BLAS has a faster kernel for small products, which narrow blocks gain from in slices.
-_NARROW = 24
-_SMALL_PRODUCT = 10**6
 _SPARSE_TABLE = 4  # A table this many times longer than the block is not worth zeroing.
 
 
@@ -30,27 +28,24 @@ class Gram:
         self._by_dense = [np.zeros((size, rows)) for size in sizes]
         self._pairs = [np.zeros(a * b) for a, b in itertools.combinations(sizes, 2)]
 
-    def add(self, block: Block, weights: Array | None) -> None:
-        self._add_dense(block.dense, weights)
+    def add(self, block: Block, weights: Array | None, rough: bool = False) -> None:
+        dense = block.dense
+        self._dense += (
+            dense @ dense.T if weights is None else weighted_square(dense, weights, rough)
+        )
         if block.layout.coded and len(block):
             self._add_coded(block, np.ones(len(block)) if weights is None else weights)
-
-    def _add_dense(self, dense: Array, weights: Array | None) -> None:
-        if weights is None:
-            self._dense += dense @ dense.T
-        elif len(dense) <= _NARROW or weights.min(initial=0.0) < 0:
-            self._dense += _sliced_product(dense * weights, dense)
-        else:
-            # NumPy halves the work when it sees a matrix times its own transpose.
-            rooted = dense * np.sqrt(weights)
-            self._dense += rooted @ rooted.T
 
     def _add_coded(self, block: Block, weights: Array) -> None:
         by_row = np.ascontiguousarray(block.dense.T)
         groups = [(len(c), codes, v, scaled(weights, v)) for c, codes, v in block.coded()]
         for i, (size, codes, values, weighted) in enumerate(groups):
-            self._diagonals[i] += np.bincount(codes, scaled(weighted, values), size)
-            self._by_dense[i] += indicator(codes, size, weighted) @ by_row
+            by_dense = indicator(codes, size, weighted) @ by_row
+            self._by_dense[i] += by_dense
+            if values is None and block.layout.intercept == 0:  # A dummy is its own square.
+                self._diagonals[i] += by_dense[:, 0]
+            else:
+                self._diagonals[i] += np.bincount(codes, scaled(weighted, values), size)
         for table, (first, second) in zip(
             self._pairs, itertools.combinations(groups, 2), strict=True
         ):
@@ -103,13 +98,3 @@ class Gram:
             upper = lapack.dtpttr(len(self._dense_columns), self._dense)[0]
             upper += np.triu(upper, 1).T
             self._dense = upper.T
-
-
-def _sliced_product(left: Array, right: Array) -> Array:
-    """`left @ right.T`. The slices go in one call, since threads queue for Python between calls."""
-    columns, rows = left.shape
-    step = _SMALL_PRODUCT // min(max(columns, 12), _NARROW) ** 2
-    count, rest = divmod(rows, step)
-    lefts, rights = (side[:, rest:].reshape(columns, count, step) for side in (left, right))
-    sliced = lefts.transpose(1, 0, 2) @ rights.transpose(1, 2, 0)
-    return np.asarray(sliced.sum(axis=0) + left[:, :rest] @ right[:, :rest].T)

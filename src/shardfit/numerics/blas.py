@@ -7,8 +7,7 @@ from collections.abc import Iterator
 
 from threadpoolctl import ThreadpoolController
 
-# BLAS keeps a smaller matrix to one thread by itself, and a larger one repays several.
-_MIDDLING_ORDERS = range(64, 1500)
+_LARGE_ORDER = 1500  # Such a matrix repays several threads.
 
 
 @functools.cache
@@ -42,4 +41,4 @@ one_blas_thread = _OneThread()
 
 def threads_for(order: int) -> contextlib.AbstractContextManager[None]:
     """For work on square matrices of this order."""
-    return one_blas_thread() if order in _MIDDLING_ORDERS else contextlib.nullcontext()
+    return one_blas_thread() if order < _LARGE_ORDER else contextlib.nullcontext()

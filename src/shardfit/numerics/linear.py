@@ -26,7 +26,8 @@ def cholesky(matrix: Array) -> Array | None:
 
 
 def solve_factored(factor: Array, right: Array) -> Array:
-    return lapack.dpotrs(factor, right, lower=True)[0] if right.size else right
+    with threads_for(len(factor)):
+        return lapack.dpotrs(factor, right, lower=True)[0] if right.size else right
 
 
 def solve_free(matrix: Array, right: Array, free: Array) -> Array | None:

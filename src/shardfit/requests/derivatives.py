@@ -33,6 +33,7 @@ class Derivatives(Tally[Slopes]):
     beta: Array
     hessian: Curvature = "observed"
     measures: bool = False  # Whether to add what the dispersion and the AIC need.
+    rough: bool = False  # Whether the Hessian only steers a step, so that seven digits will do.
     label = "gradient and Hessian"
 
     def empty(self, layout: Layout) -> Slopes:
@@ -53,7 +54,7 @@ class Derivatives(Tally[Slopes]):
             curvature = block.weighted(curvature)
             reply.curvature += float(curvature.sum())
             reply.gradient += block.transpose_times(block.weighted(slope))
-            reply.hessian.add(block, curvature)
+            reply.hessian.add(block, curvature, self.rough)
         if self.measures:
             if family.estimates_dispersion:
                 reply.pearson += block.total(family.pearson(y, eta))

@@ -30,7 +30,7 @@ class ArrowPiece:
     def with_columns(self, columns: Sequence[str]) -> "ArrowPiece":
         return replace(self, columns=tuple(columns))
 
-    def batches(self, batch_rows: int, peek: bool = False) -> Iterator[pa.RecordBatch]:
+    def batches(self, batch_rows: int, enough: int | None = None) -> Iterator[pa.RecordBatch]:
         with reaching(self.uri):
             filesystem, path = resolve(self.uri)
             is_local = isinstance(filesystem, LocalFileSystem)

@@ -1,6 +1,6 @@
 """What every kind of data looks like to an engine."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 import pyarrow as pa
@@ -22,10 +22,10 @@ class Piece(Protocol):
     def rows(self) -> int:
         """Exact where the format tells, else an estimate."""
 
-    def batches(self, batch_rows: int, peek: bool = False) -> Iterator[pa.RecordBatch]:
+    def batches(self, batch_rows: int, enough: int | None = None) -> Iterator[pa.RecordBatch]:
         """Stream the chosen columns, in order, in batches of at most `batch_rows`.
 
-        With `peek`, the caller will stop early, so reading ahead would be wasted.
+        The stream may end after `enough` rows, which are all that the caller wants.
         """
 
 
@@ -55,3 +55,11 @@ class Source(Protocol):
 
 def slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
     return (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))
+
+
+def first_rows(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        yield batch.slice(0, rows)
+        rows -= batch.num_rows
+        if rows <= 0:
+            return

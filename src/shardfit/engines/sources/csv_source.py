@@ -50,7 +50,7 @@ class CsvPiece:
         stop = self.span[1] or data.size * (_GZIP_RATIO if csv_text.gzipped(data) else 1)
         return max(round((stop - self.span[0]) / self.file.dialect.row_bytes), 1)
 
-    def batches(self, batch_rows: int, peek: bool = False) -> Iterator[pa.RecordBatch]:
+    def batches(self, batch_rows: int, enough: int | None = None) -> Iterator[pa.RecordBatch]:
         for block in self.file.blocks(self.span, csv_text.BLOCK_BYTES):
             read = self._read(block)
             arrays = {c.name: values for c, values in zip(self.stored.values(), read, strict=True)}

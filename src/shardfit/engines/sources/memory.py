@@ -25,7 +25,7 @@ class TablePiece:
     def rows(self) -> int:
         return self.table.num_rows
 
-    def batches(self, batch_rows: int, peek: bool = False) -> Iterator[pa.RecordBatch]:
+    def batches(self, batch_rows: int, enough: int | None = None) -> Iterator[pa.RecordBatch]:
         return (batch for batch in self.table.to_batches(batch_rows) if batch.num_rows)
 
     def __reduce__(self) -> tuple[Any, ...]:

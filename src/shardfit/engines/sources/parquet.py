@@ -1,6 +1,5 @@
 """Parquet files, read with pyarrow so as to give what Spark's reader gives."""
 
-import functools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardfit.engines.sources.base import PIECE_ROWS
+from shardfit.engines.sources.base import PIECE_ROWS, first_rows
 from shardfit.engines.sources.columns import Names
 from shardfit.engines.sources.hive import folder_columns, repeated
 from shardfit.engines.sources.listing import DataFile, Listing
@@ -53,42 +52,38 @@ class ParquetPiece:
     columns: tuple[str, ...]
     origins: tuple[_Stored | pa.Scalar, ...]
 
-    def batches(self, batch_rows: int, peek: bool = False) -> Iterator[pa.RecordBatch]:
-        constants = {
-            at: repeated(origin, min(batch_rows, self.rows))
-            for at, origin in enumerate(self.origins)
-            if not isinstance(origin, _Stored)
-        }
-        for rows, stored in self._stored_batches(batch_rows, peek):
-            arrays = [
-                constants[at].slice(0, rows) if at in constants else _column(stored, origin)
-                for at, origin in enumerate(self.origins)
-            ]
-            yield pa.RecordBatch.from_arrays(arrays, names=self.columns)
+    def batches(self, batch_rows: int, enough: int | None = None) -> Iterator[pa.RecordBatch]:
+        for rows, stored in self._stretches(batch_rows, min(self.rows, enough or self.rows)):
+            arrays = [_column(origin, stored, rows) for origin in self.origins]
+            yield from pa.Table.from_arrays(arrays, names=self.columns).to_batches(batch_rows)
 
-    def _stored_batches(
-        self, batch_rows: int, peek: bool
-    ) -> Iterator[tuple[int, pa.RecordBatch | None]]:
+    def _stretches(self, batch_rows: int, wanted: int) -> Iterator[tuple[int, Any]]:
+        """Counts of consecutive rows, each with their stored columns by name."""
         stored = [origin for origin in self.origins if isinstance(origin, _Stored)]
         names, groups = [column.name for column in stored], list(self.row_groups)
-        by_column = not peek and _LEAST_ROWS <= self.rows <= _MOST_VALUES // max(1, len(names))
+        by_column = self.rows >= _LEAST_ROWS and wanted * len(names) <= _MOST_VALUES
         buffer = _LOCAL_BUFFER if self.file.local else _REMOTE_BUFFER // max(len(names), 8)
         with _parquet_file(
             self.file,
             read_dictionary=[column.name for column in stored if column.text],
-            buffer_size=0 if by_column else buffer,
+            buffer_size=0 if by_column and wanted == self.rows else buffer,
         ) as reader:
             if not stored:
-                for start in range(0, self.rows, batch_rows):
-                    yield min(batch_rows, self.rows - start), None
-                return
-            if by_column:
-                read = functools.partial(reader.read_row_groups, groups, use_threads=False)
-                batches = pa.table({n: read([n]).column(n) for n in names}).to_batches(batch_rows)
+                for start in range(0, wanted, batch_rows):
+                    yield min(batch_rows, wanted - start), None
+            elif by_column:
+                yield wanted, {name: self._head(reader, name, wanted) for name in names}
             else:
-                batches = reader.iter_batches(batch_rows, groups, names, use_threads=False)
-            for batch in batches:
-                yield batch.num_rows, batch
+                for batch in reader.iter_batches(batch_rows, groups, names, use_threads=False):
+                    yield batch.num_rows, batch
+
+    def _head(self, reader: pq.ParquetFile, name: str, rows: int) -> pa.ChunkedArray:
+        # Picked by name, because asking for `a.b` also brings a struct `a` that has a field `b`.
+        groups = list(self.row_groups)
+        if rows == self.rows:
+            return reader.read_row_groups(groups, [name], use_threads=False)[name]
+        batches = reader.iter_batches(rows, groups, [name], use_threads=False)
+        return pa.chunked_array([batch[name] for batch in first_rows(batches, rows)])
 
 
 class _Layout:
@@ -226,7 +221,8 @@ def _common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
     return pa.float64() if mixed else common
 
 
-def _column(batch: pa.RecordBatch, stored: _Stored) -> pa.Array:
-    # By name, because asking for `a.b` also brings a struct `a` that has a field `b`.
-    values = batch.column(stored.name)
-    return values if stored.cast is None else values.cast(stored.cast, safe=False)
+def _column(origin: _Stored | pa.Scalar, stored: Any, rows: int) -> pa.Array | pa.ChunkedArray:
+    if not isinstance(origin, _Stored):
+        return repeated(origin, rows)
+    values = stored[origin.name]
+    return values if origin.cast is None else values.cast(origin.cast, safe=False)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
-from pyspark.sql.types import DataType, DecimalType
+from pyspark.sql.types import DecimalType
 
 from shardfit.engines.parts import batch_rows
 from shardfit.engines.spark.jobs import Batches
@@ -35,17 +35,18 @@ _ARROW_TYPES = {
 
 
 def field_of(frame: DataFrame, name: str) -> pa.Field:
-    found: list[DataType] = [field.dataType for field in frame.schema if field.name == name]
-    if len(found) > 1:
-        raise DataError(f"The data has {len(found)} columns named `{name}`. Rename or drop some.")
-    if isinstance(found[0], DecimalType):
-        return pa.field(name, pa.decimal128(found[0].precision, found[0].scale))
-    if found[0].typeName() not in _ARROW_TYPES:
+    schema = frame.schema
+    if (count := schema.names.count(name)) > 1:
+        raise DataError(f"The data has {count} columns named `{name}`. Rename or drop some.")
+    found = schema.fields[schema.names.index(name)].dataType
+    if isinstance(found, DecimalType):
+        return pa.field(name, pa.decimal128(found.precision, found.scale))
+    if found.typeName() not in _ARROW_TYPES:
         raise DataError(
-            f"`{name}` has the type {found[0].simpleString()}, which a model cannot use. "
+            f"`{name}` has the type {found.simpleString()}, which a model cannot use. "
             "Make plain columns of numbers or text from it, or leave it out."
         )
-    return pa.field(name, _ARROW_TYPES[found[0].typeName()])
+    return pa.field(name, _ARROW_TYPES[found.typeName()])
 
 
 def by_position(frame: DataFrame) -> DataFrame:

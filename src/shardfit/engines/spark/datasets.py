@@ -134,7 +134,7 @@ class FrameDataset:
         if scan is None:
             return opener.engine(lambda: opener.through_spark(self.frame), None)
         through_spark = functools.partial(opener.through_spark, scan.frame, scan)
-        source = direct_source(scan, columns)
+        source = direct_source(scan, map(self.field, columns))
         if source is not None:
             return opener.engine(lambda: opener.direct(source), through_spark)
         refuse_managed_tables(spark, scan.files)

@@ -16,7 +16,7 @@ from shardfit.engines.parts import PiecePart, deal, head, parts_of, sample_quota
 from shardfit.engines.sources.arrow_files import ArrowPiece
 from shardfit.engines.sources.base import Piece
 from shardfit.engines.spark import wire
-from shardfit.engines.spark.jobs import Batches, run_job
+from shardfit.engines.spark.jobs import Batches, numbered, run_job, run_numbered
 from shardfit.engines.threads import in_threads
 from shardfit.model.block import Block
 from shardfit.model.layout import Layout
@@ -61,7 +61,7 @@ class BaseFeed:
 
 
 @dataclass(frozen=True)
-class FileFeed(BaseFeed):
+class FileFeed:
     """Tasks read files themselves, so no row passes through the JVM."""
 
     spark: SparkSession
@@ -75,18 +75,27 @@ class FileFeed(BaseFeed):
     def partition_label(self, partition: int) -> str:
         return self.label(partition)
 
-    def tasks(self, plan: Plan) -> Tasks:
+    def _dealt(self, plan: Plan) -> list[list[PiecePart]]:
         numbers = sum(piece.rows for piece in self.pieces) * self.columns
         waves = numbers // (_TASK_NUMBERS * self.cores) + 1
-        dealt = deal(parts_of(self.pieces, self.columns, self.cores, plan), self.cores * waves)
-        frame = self.spark.range(0, len(dealt), 1, len(dealt))
-        return Tasks(frame, len(dealt), functools.partial(_dealt_parts, dealt))
+        return deal(parts_of(self.pieces, self.columns, self.cores, plan), self.cores * waves)
+
+    def tasks(self, plan: Plan) -> Tasks:
+        dealt = self._dealt(plan)
+        parts = functools.partial(_dealt_parts, dealt)
+        return Tasks(numbered(self.spark, len(dealt)), len(dealt), parts)
+
+    def run(self, work: Callable[[Iterator[Any]], dict[int, Any]], plan: Plan) -> dict[int, Any]:
+        dealt = self._dealt(plan)
+        return run_numbered(
+            self.spark, lambda ids: work(_dealt_parts(dealt, ids)), len(dealt), plan.reply_bytes
+        )
 
     def sample(self, rows: int) -> list[pa.RecordBatch]:
         quotas = sample_quotas(self.pieces, rows)
         if self.driver_reads:
             return [batch for taken in in_threads(head, quotas) for batch in taken]
-        taken = run_job(self.spark.range(0, 1, 1, 1), functools.partial(_heads, quotas))
+        taken = run_numbered(self.spark, functools.partial(_heads, quotas), 1)
         return [batch for stream in taken.values() for batch in pa.ipc.open_stream(stream)]
 
     def with_columns(self, columns: Sequence[str]) -> "FileFeed":

@@ -1,18 +1,23 @@
 """Running work as a Spark job, and adding up what the tasks reply."""
 
 import contextlib
+import functools
+import gc
+import pickle
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
 from shardfit.engines.base import merge_into
 from shardfit.engines.spark import wire
 from shardfit.engines.spark.failures import SPARK_ERRORS, plain_errors
 from shardfit.engines.spark.launch import PANDAS_WARNING
+from shardfit.engines.spark.session import is_classic
 from shardfit.engines.spark.shipping import shipped
 from shardfit.engines.spark.stopping import cancellable, quietly
 from shardfit.errors import ShardfitError
@@ -44,7 +49,15 @@ class _Reply:
             outcome = error
         for _ in batches:  # Spark reuses a Python worker only if it read all its input.
             pass
+        _exempt_from_collection(len(sys.modules))
         yield wire.task_number() // _FAN_IN, outcome
+
+
+@functools.cache
+def _exempt_from_collection(imports: int) -> None:
+    """Spark collects garbage after each task, and sweeping the imported modules takes 30 ms."""
+    gc.collect()
+    gc.freeze()
 
 
 def _add(messages: Iterable[tuple[int, Outcome]]) -> dict[int, Any]:
@@ -66,13 +79,38 @@ def run_job(
     """Add up the tasks' replies, in a tree if `tasks` of them would crowd the driver."""
     with plain_errors(), cancellable(frame.sparkSession):
         replies = map_messages(frame, _Reply(task))
-        while (
-            reply_bytes and tasks > 1 and (tasks > _FAN_IN or tasks * reply_bytes > _DRIVER_BYTES)
-        ):
+        while _crowd_the_driver(tasks, reply_bytes):
             tasks = -(-tasks // _FAN_IN)
             replies = map_messages(wire.shuffle(replies, tasks), _Reply(_add_received))
         rows = replies.collect()
     return _add(wire.assemble((row[0], row[3], row[4]) for row in rows))
+
+
+def _crowd_the_driver(tasks: int, reply_bytes: int) -> bool:
+    is_much = tasks > _FAN_IN or tasks * reply_bytes > _DRIVER_BYTES
+    return reply_bytes > 0 and tasks > 1 and is_much
+
+
+def run_numbered(
+    spark: SparkSession, task: Callable[[Batches], Outcome], tasks: int, reply_bytes: int = 0
+) -> dict[int, Any]:
+    """`run_job` over `numbered` rows, without the cost of planning a query where Spark allows."""
+    if not is_classic(spark) or _crowd_the_driver(tasks, reply_bytes):
+        return run_job(numbered(spark, tasks), task, tasks, reply_bytes)
+    reply = shipped(functools.partial(_pickled_reply, task))
+    with plain_errors(), cancellable(spark):
+        replies = spark.sparkContext.parallelize(range(tasks), tasks).mapPartitions(reply).collect()
+    return _add(map(pickle.loads, replies))
+
+
+def _pickled_reply(task: Callable[[Batches], Outcome], ids: Iterable[int]) -> Iterator[bytes]:
+    """As bytes, which pass through any serializer that the context was given."""
+    return map(pickle.dumps, _Reply(task)(iter([pa.RecordBatch.from_pydict({"id": list(ids)})])))
+
+
+def numbered(spark: SparkSession, tasks: int) -> DataFrame:
+    """One row for each task, whose `id` is the task's number."""
+    return spark.range(0, tasks, 1, tasks)
 
 
 def try_caching(frame: DataFrame, cleanup: contextlib.ExitStack) -> bool:

@@ -1,14 +1,14 @@
 """Recognising a DataFrame that is nothing but a Parquet scan, whose files tasks may read."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from shardfit.engines.sources.listing import list_files
 from shardfit.engines.sources.parquet import ParquetSource
-from shardfit.engines.spark.crossing import field_of
 from shardfit.engines.spark.failures import SPARK_ERRORS
 from shardfit.engines.spark.paths import common_folder, file_key, literal
 from shardfit.engines.spark.session import is_classic
@@ -81,7 +81,7 @@ def _root(files: list[str], given: list[str]) -> str | None:
     return folder if all(posixpath.dirname(file) == folder for file in files) else None
 
 
-def direct_source(scan: Scan, columns: Sequence[str]) -> ParquetSource | None:
+def direct_source(scan: Scan, fields: Iterable[pa.Field]) -> ParquetSource | None:
     """The scan's files for pyarrow to read, unless that might give other values than Spark."""
     if scan.root is None:
         return None
@@ -90,11 +90,11 @@ def direct_source(scan: Scan, columns: Sequence[str]) -> ParquetSource | None:
         if [_place(f.uri) for f in listing.files] != [_place(file_key(f)) for f in scan.files]:
             return None
         source = ParquetSource(listing)
-        for name in columns:
-            ours = source.field(name)
+        for theirs in fields:
+            ours = source.field(theirs.name)
             # Spark may rebase old dates to another calendar.
             is_date = kind_of(ours) in (Kind.DATE, Kind.TIMESTAMP)
-            if is_date or ours.type != field_of(scan.frame, name).type:
+            if is_date or ours.type != theirs.type:
                 return None
     except DataError:
         return None
