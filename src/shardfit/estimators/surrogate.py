@@ -94,8 +94,11 @@ class Surrogate:
             shifts = np.einsum("ij,ij->i", inverse @ miss, inverse)[free]
         # A standard error is off by half as much as its variance.
         error = np.abs(shifts / inverse.diagonal()[free]).max(initial=0.0) / 2
-        share = max(error / previous.change, self._thinness(point))
-        if not share * point.change <= _TOLERANCES * self._problem.tolerance:
+        # Collinear terms cancel, so `change` alone may overstate the length of the last step.
+        gain = point.decrement / max(previous.decrement, np.finfo(float).tiny)
+        shrinkage = max(point.change / previous.change, np.sqrt(abs(gain)))
+        doubt = max(error * shrinkage, self._thinness(point) * point.change)
+        if not doubt <= _TOLERANCES * self._problem.tolerance:
             return None
         drift = self._hessian(point.beta + point.step, exactly=True) - here
         step = point.step - inverse @ (drift @ point.step) / 2

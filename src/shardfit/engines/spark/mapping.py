@@ -73,29 +73,28 @@ def map_frame(frame: DataFrame, function: RowMap) -> DataFrame:
 
     names = frame.columns
     fields = [field_of(frame, name) for name in function.columns]
-    sent = ["0 AS filler"]  # A struct cannot be empty.
-    for at, field in enumerate(fields):
-        sent += _exactly(f"c{names.index(field.name)}", field.type, at)
+    sent = ["0", "0"]  # With fewer than two arguments, a batch would not be a tuple.
+    sent[:0] = [e for field in fields for e in _exactly(f"c{names.index(field.name)}", field.type)]
     run = shipped(functools.partial(_compute, function, fields))
 
     # Spark reads the kind of function from these annotations.
-    def predict(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-        return run(frames)
+    def predict(batches: Iterator[tuple[pd.Series, ...]]) -> Iterator[pd.DataFrame]:
+        return map(pd.DataFrame, run(batches))
 
     outputs = [f"output{at}" for at in range(len(function.outputs))]
     udf = sql.pandas_udf(predict, ", ".join(f"{name} double" for name in outputs))  # type: ignore[call-overload]
     return (
         by_position(frame)
-        .withColumn("outputs", udf(sql.struct(*map(sql.expr, sent))))
+        .withColumn("outputs", udf(*map(sql.expr, sent)))
         .select(*(f"c{at}" for at in range(len(names))), *(f"outputs.{name}" for name in outputs))
         .toDF(*names, *function.outputs)
     )
 
 
-def _exactly(column: str, kind: pa.DataType, at: int) -> list[str]:
+def _exactly(column: str, kind: pa.DataType) -> list[str]:
     """A column in a form that pandas leaves alone: it would round longs and move timestamps."""
     if is_text(kind):
-        return [f"{column} AS value{at}"]
+        return [column]
     if pa.types.is_timestamp(kind) and kind.tz:
         column = f"unix_micros({column})"
     elif pa.types.is_timestamp(kind):  # Spark's own differences go through the session's zone.
@@ -104,21 +103,22 @@ def _exactly(column: str, kind: pa.DataType, at: int) -> list[str]:
         column = f"({minutes}) * 60000000L + bigint({seconds} * 1000000)"
     elif kind != pa.int64():
         number = f"unix_date({column})" if pa.types.is_date(kind) else column
-        return [f"CAST({number} AS DOUBLE) AS value{at}"]
-    return [f"coalesce({column}, 0L) AS value{at}", f"{column} IS NULL AS null{at}"]
+        return [f"CAST({number} AS DOUBLE)"]
+    return [f"coalesce({column}, 0L)", f"{column} IS NULL"]
 
 
-def _compute(function: RowMap, fields: list[pa.Field], frames: Iterator[Any]) -> Iterator[Any]:
-    for frame in frames:
-        columns = {field.name: _restored(frame, field.type, at) for at, field in enumerate(fields)}
-        outputs = function(columns, len(frame))
-        yield type(frame)({f"output{at}": values for at, values in enumerate(outputs)})
+def _compute(function: RowMap, fields: list[pa.Field], batches: Iterator[Any]) -> Iterator[Any]:
+    for batch in batches:
+        sent = iter(batch)
+        columns = {field.name: _restored(sent, field.type) for field in fields}
+        outputs = function(columns, len(batch[0]))
+        yield {f"output{at}": values for at, values in enumerate(outputs)}
 
 
-def _restored(frame: Any, kind: pa.DataType, at: int) -> pa.Array:
-    values = frame[f"value{at}"]
-    if f"null{at}" in frame:
-        return pa.array(values.to_numpy(), mask=frame[f"null{at}"].to_numpy()).cast(kind)
+def _restored(sent: Iterator[Any], kind: pa.DataType) -> pa.Array:
+    values = next(sent)
+    if kind == pa.int64() or pa.types.is_timestamp(kind):
+        return pa.array(values.to_numpy(), mask=next(sent).to_numpy()).cast(kind)
     array = pa.array(values, pa.large_string() if is_text(kind) else pa.float64(), from_pandas=True)
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
