@@ -13,7 +13,7 @@ def plainly(rows, weights):
     return np.einsum("ik,k,jk->ij", rows, weights, rows, optimize=True)
 
 
-@pytest.mark.parametrize("count", [0, 1, 18, 19, 64, 65])
+@pytest.mark.parametrize("count", [0, 1, 12, 13, 64, 65])
 @pytest.mark.parametrize("length", [0, 7, 2049, 8192, 8200, 17_000])
 @pytest.mark.parametrize("lowest", [0.0, -1.0])
 def test_weighted_square_on_each_side_of_every_size_limit(count, length, lowest):

@@ -28,9 +28,11 @@ class _Passes:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.space = problem, problem.space
         self.escaped: separation.Escaped | None = None
+        self.is_closing = False  # If so, passes give the Hessian that standard errors need.
 
     def ask(self, request: Derivatives) -> Slopes:
         directions = self.escaped.directions if self.escaped else ()
+        request = replace(request, hessian="expected") if self.is_closing else request
         self.slopes = self.problem.null.beside(
             Remaining(replace(request, measures=True), directions)
         )
@@ -62,6 +64,7 @@ def exact(opening: Opening, start: Array | None = None) -> Estimate:
                 point, previous, sample = passes.set_aside(escaped, point.beta), None, None
                 continue
         following = None
+        passes.is_closing = not passes.is_closing and _is_nearly_there(problem, point)
         if sample and point.change > _WORTH_GUIDING:
             following = _guided(sample, passes, point)
             sample = sample if following else None
@@ -92,6 +95,11 @@ def _is_plain(problem: Problem) -> bool:
     return problem.family.is_canonical and not problem.family.estimates_dispersion
 
 
+def _is_nearly_there(problem: Problem, point: Point) -> bool:
+    """Whether the next pass should be the last, where the two kinds of Hessian differ."""
+    return not problem.family.is_canonical and point.change**2 <= problem.tolerance
+
+
 def _guided(sample: Surrogate, passes: _Passes, point: Point) -> Point | None:
     proposal = sample.guide(point)
     trial = None if proposal is None else passes(proposal)
@@ -103,7 +111,7 @@ def _estimate(passes: _Passes, point: Point) -> Estimate:
     problem, family, beta = passes.problem, passes.problem.family, point.beta + point.step
     slopes, information = passes.slopes, point.hessian
     deviance = max(2 * point.loss - point.decrement, 0.0 if family.is_likelihood else -np.inf)
-    if not family.is_canonical:
+    if not (family.is_canonical or passes.is_closing):
         slopes = passes.ask(Derivatives(family, beta, "expected"))
         information = slopes.hessian.matrix()
     pooled = Pooled(deviance, 0 * beta, information, slopes.pearson, slopes.likelihood)

@@ -97,7 +97,8 @@ class Surrogate:
         # Collinear terms cancel, so `change` alone may overstate the length of the last step.
         gain = point.decrement / max(previous.decrement, np.finfo(float).tiny)
         shrinkage = max(point.change / previous.change, np.sqrt(abs(gain)))
-        doubt = max(error * shrinkage, self._thinness(point) * point.change)
+        unlike = max(self._thinness(point), _mismatch(point, here) ** 2)
+        doubt = max(error * shrinkage, unlike * point.change)
         if not doubt <= _TOLERANCES * self._problem.tolerance:
             return None
         drift = self._hessian(point.beta + point.step, exactly=True) - here
@@ -113,3 +114,9 @@ class Surrogate:
         curvature = self._slopes(point.beta).curvature * self._scale
         counts = rows * point.hessian.diagonal()[free] / (curvature * self._space.reach[free] ** 2)
         return float(_FEW_ROWS / max(_FEW_ROWS, counts.min(initial=np.inf))) ** 2
+
+
+def _mismatch(point: Point, hessian: Array) -> float:
+    """How far the sample misjudges the curvature along the step, as one of sorted rows may."""
+    pooled = point.decrement
+    return abs(float(point.step @ hessian @ point.step) / pooled - 1) if pooled > 0 else 0.0

@@ -9,6 +9,9 @@ from shardfit.numerics import Array
 from shardfit.numerics.linear import solve_free
 
 _HALVINGS = 40
+_KINKS = 8
+_SHORT_OF_KINK = 0.9  # At the bend itself, the outlier already costs something.
+_STRAIGHT = 0.1  # A parabola gives 0.5, and an exponential 1.
 _LOSS_ROUNDING = 1e-11
 _NOISE = 1e-4  # A step this small that no longer shrinks is rounding error.
 _LONG_STEP = 4.0
@@ -63,15 +66,32 @@ def improves(trial: Point, point: Point) -> bool:
 def descend(objective: Objective, point: Point) -> Point | None:
     """Take the point's step, halved until the loss does not rise."""
     share = 1.0
-    for _ in range(_HALVINGS):
+    for attempt in range(_HALVINGS):
         trial = objective(point.beta + share * point.step)
         # The loss cannot resolve a tiny step, so such a step only has to stay valid.
         if improves(trial, point) or (point.change < _NOISE and np.isfinite(trial.loss)):
             return trial
+        if attempt < _KINKS and (kink := _kink(point, trial, share)):
+            share = _SHORT_OF_KINK * kink
+            continue
         # A wild step is cut faster, toward one of ordinary length.
         share = float(np.clip(_LONG_STEP / max(point.change, _NOISE), share / 16, share / 2))
         share = min(share, _ABSURD_STEP / max(point.change, _NOISE))
     return None
+
+
+def _kink(point: Point, trial: Point, share: float) -> float | None:
+    """Where the tangents at both ends cross, if the loss rises in a straight line at the trial.
+
+    It does once an outlier is on the wrong side. Blind cuts would only creep toward that bend.
+    """
+    if not point.loss < trial.loss < np.inf:
+        return None
+    with np.errstate(all="ignore"):
+        turn = trial.gradient @ point.step + point.decrement
+        back = (trial.loss - point.loss + share * point.decrement) / turn
+        is_straight = back * (point.step @ trial.hessian @ point.step) < _STRAIGHT * turn
+    return float(share - back) if is_straight and 0 < back < share else None
 
 
 def has_settled(point: Point, previous: Point | None, tolerance: float) -> bool:

@@ -10,7 +10,7 @@ _CHUNK = 8192  # Stays in the cache, and is long enough that NumPy does not buff
 # OpenBLAS multiplies small matrices without first copying them, so narrow rows go in tiles.
 _NARROW = 64
 _TILE_LENGTH = 512
-_PANEL_ROWS = 18
+_PANEL_ROWS = 12
 
 
 def aligned_empty(rows: int, length: int, dtype: type = np.float64) -> Array:

@@ -15,7 +15,7 @@ from shardfit.engines.sources.opening import open_source
 from shardfit.engines.sources.parquet import ParquetSource
 from shardfit.engines.spark.datasets import FrameDataset, SourceDataset
 from shardfit.engines.spark.failures import SPARK_ERRORS, cause_of, plain_errors
-from shardfit.engines.spark.paths import files_below, qualified, refuse_managed_tables
+from shardfit.engines.spark.paths import files_below, input_files, qualified, refuse_managed_tables
 from shardfit.engines.spark.session import is_classic
 from shardfit.errors import DataError, UnreachableError
 
@@ -67,7 +67,7 @@ def _read_by_spark(spark: SparkSession, path: str, control: Control) -> FrameDat
     everything = files_below(spark, path)
     refuse_managed_tables(spark, everything)
     frame = spark.read.parquet(path)
-    _refuse_skipped(path, sorted(set(everything) - set(frame.inputFiles())))
+    _refuse_skipped(path, sorted(set(everything) - set(input_files(frame))))
     return FrameDataset(frame, control)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import unquote
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from shardfit.engines.sources.listing import DeltaError
 from shardfit.engines.spark.failures import SPARK_ERRORS
@@ -51,10 +51,20 @@ def qualified(spark: SparkSession, path: str) -> str:
     return str(filesystem.makeQualified(hadoop_path(spark, os.path.expanduser(path))[1]).toString())
 
 
+def input_files(frame: DataFrame) -> list[str]:
+    """`inputFiles`, which in a classic session asks the JVM for each name in turn."""
+    spark = frame.sparkSession
+    if not is_classic(spark):
+        return frame.inputFiles()
+    names = getattr(spark._jvm, "scala.Predef").genericWrapArray(frame._jdf.inputFiles())
+    joined = str(names.mkString("\0"))
+    return joined.split("\0") if joined else []
+
+
 def files_below(spark: SparkSession, pattern: str) -> list[str]:
     """The files at any depth that Spark does not hide."""
     reader = spark.read.format("binaryFile").option("recursiveFileLookup", True)
-    return reader.load(pattern).inputFiles()
+    return input_files(reader.load(pattern))
 
 
 def _matches(spark: SparkSession, pattern: str) -> bool:

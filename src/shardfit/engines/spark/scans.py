@@ -1,5 +1,6 @@
 """Recognising a DataFrame that is nothing but a Parquet scan, whose files tasks may read."""
 
+import functools
 import posixpath
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from pyspark.sql import DataFrame
 from shardfit.engines.sources.listing import list_files
 from shardfit.engines.sources.parquet import ParquetSource
 from shardfit.engines.spark.failures import SPARK_ERRORS
-from shardfit.engines.spark.paths import common_folder, file_key, literal
+from shardfit.engines.spark.paths import common_folder, file_key, input_files, literal
 from shardfit.engines.spark.session import is_classic
 from shardfit.errors import DataError
 from shardfit.model.columns import Kind, kind_of
@@ -21,9 +22,9 @@ class Scan:
     frame: DataFrame  # The reader's own, since a view of it hides which file a row is from.
     root: str | None  # None for files from several folders.
 
-    @property
+    @functools.cached_property
     def files(self) -> list[str]:
-        return sorted(self.frame.inputFiles(), key=file_key)
+        return sorted(input_files(self.frame), key=file_key)
 
     def labels(self) -> list[str]:
         paths = [file_key(uri) for uri in self.files]
@@ -38,11 +39,11 @@ def plain_scan(frame: DataFrame) -> Scan | None:
         if not given or "_metadata" in frame.columns:
             return None
         twin = frame.sparkSession.read.schema(frame.schema).parquet(*given)
-        files = sorted(map(file_key, twin.inputFiles()))
+        files = sorted(map(file_key, input_files(twin)))
         if (
             files
             and frame.sameSemantics(twin)
-            and files == sorted(map(file_key, frame.inputFiles()))
+            and files == sorted(map(file_key, input_files(frame)))
         ):
             return Scan(twin, _root(files, given))
     except SPARK_ERRORS:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from shardfit.model.family_base import Evaluation, Family, settled, times, weighted_sum
-from shardfit.model.links import LINKS, Link, ProbabilityLink, quiet
+from shardfit.model.links import LINKS, Link, ProbabilityLink, SymmetricLink, quiet
 from shardfit.numerics import Array
 
 
@@ -34,6 +34,10 @@ class QuasiBinomial(Family):
         is_binary = _is_binary(y)
         if is_binary and self.is_canonical:
             return _binary_logit(y, eta)
+        if is_binary and isinstance(self.link, SymmetricLink):  # A failure is a success at -eta.
+            sign = 2 * y - 1
+            value, first, second, _ = self.link.log_mean(sign * eta)
+            return settled(-value, -sign * first, -second)
         success, failure = self.link.log_mean(eta), self.link.log_complement(eta)
         loss, slope, curvature = (_mixed(y, success[k], failure[k]) for k in range(3))
         if not is_binary:
