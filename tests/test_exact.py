@@ -175,6 +175,48 @@ def test_an_outlier_neither_stops_the_fit_nor_separates(rows, outlier):
     assert_matches_statsmodels(shardfit.fit(data, "binary ~ x", family="binomial"), theirs)
 
 
+def with_codes(rows, code, places):
+    """Normal data in which some cells hold a code for "unknown". `places` gives their columns."""
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(rows, 3))
+    y = 1.0 * (rng.logistic(size=rows) < x @ [0.5, 0.2, -0.3])
+    for row, columns in enumerate(places, start=rows - len(places)):
+        x[row, columns], y[row] = code, 1.0
+    return pd.DataFrame(x).add_prefix("x").assign(y=y)
+
+
+@pytest.mark.parametrize("rows", [300, 5000, 200_000])
+@pytest.mark.parametrize("code", [9_999_999, 999_999_999])
+@pytest.mark.parametrize("places", [[[0, 1]], [[0, 1]] * 4, [[0, 1], [0]]], ids=str)
+def test_a_code_shared_by_two_columns_neither_aliases_nor_separates(rows, code, places):
+    data = with_codes(rows, code, places)
+    # The coded rows are events that both slopes predict, so they count for nothing.
+    theirs = reference("y ~ x0 + x1 + x2", data[: -len(places)], sm.families.Binomial())
+    assert_matches_statsmodels(shardfit.fit(data, "y ~ .", family="binomial"), theirs, rtol=1e-5)
+
+    # Least squares must pass through them. Their difference in place of x1 is well conditioned.
+    fit = shardfit.fit(data, "y ~ .").coefficients.set_index("term")
+    if len(set(map(len, places))) == 1:
+        x = np.column_stack([np.ones(rows), data.x0 / code, data.x1 - data.x0, data.x2])
+        theirs = sm.OLS(data.y.to_numpy(), x).fit(method="qr")
+        found = fit.loc[["x1", "x2"], ["estimate", "std_error"]].to_numpy().T
+        np.testing.assert_allclose(found, [theirs.params[2:], theirs.bse[2:]], rtol=1e-6)
+
+
+def test_a_shared_code_aliases_nothing_under_other_methods():
+    data = with_codes(5000, 999_999_999, [[0, 1]] * 100)
+    exact, fit = (shardfit.fit(data, "y ~ .", method=m, centers=8) for m in ("exact", "gm"))
+    assert not fit.aliased
+    assert_same_fit(fit, exact, rtol=1e-3)
+
+
+def test_a_copy_of_a_column_with_a_code_is_still_aliased():
+    data = with_codes(5000, 999_999_999, [[0, 1]]).assign(copy=lambda d: d.x1 / 3)
+    fit, without = shardfit.fit(data, "y ~ ."), shardfit.fit(data, "y ~ . - copy")
+    assert fit.aliased == ["copy"]
+    np.testing.assert_allclose(fit.coefficients.estimate[:4], without.coefficients.estimate)
+
+
 def test_a_rare_level_is_not_stranded_by_a_step_that_helps_the_rest():
     data = simulate(20_000).assign(rare=lambda d: 1.0 * (d.index < 20))
     control = shardfit.Control(start={"x": -1, "rare": -6})

@@ -66,7 +66,7 @@ def test_only_the_lead_sends_a_matrix(method, rounds):
         ledger = shardfit.fit(table, "x0 ~ .", cov_type=cov_type, **options).rounds
         return ledger["bytes_received"][~ledger["request"].str.contains("one center")] / (8 * m)
 
-    assert numbers_from_each("local").max() <= 4 * d
+    assert numbers_from_each("local").max() <= 5 * d
     assert numbers_from_each("model").max() >= d * (d + 1) / 2
 
 

@@ -81,7 +81,8 @@ def _pilot(problem: Problem, sample: CasesAndControls) -> Array:
     odds = len(both[0]) / sample.events.seen * sample.non_events.seen / len(both[1])
     rows = on_driver(problem, [shifted(block, np.log(odds)) for block in both]).centers
     space = problem.space
-    pilot = Pilot(rows, space, Scales(space.reach, space.reach, problem.null.mean_offset), None)
+    scales = Scales(space.reach, space.reach, problem.null.mean_offset, problem.usual_reach)
+    pilot = Pilot(rows, space, scales, None)
     if pilot.is_affordable:
         pilot = pilot.fitted(rows.ask(CrossProduct()).matrix().diagonal() / sum(map(len, both)))
     return null_start(problem) if pilot.beta is None else pilot.beta

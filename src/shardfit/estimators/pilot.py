@@ -174,15 +174,18 @@ def open_with_pilot(
             continue
 
         # Steps are judged by all the rows' reach, since one outlier can make a short step long.
-        reach = replies["extent"].reach()
+        reach, spread = replies["extent"].reach(), replies["extent"].spread()
         magnitude = np.maximum(pilot.scales.magnitude, reach)
-        scales = replace(pilot.scales, reach=reach, magnitude=magnitude)
+        scales = replace(pilot.scales, reach=reach, magnitude=magnitude, spread=spread)
+        if scales.may_share_outliers(centers):
+            break
         rank = pilot.space.free, np.empty((sample.layout.width, 0))
         if not complete:
             gram, basis = replies["gram"].matrix(), sample.design.basis
-            if basis.decorrelated(sample.layout, gram, scales.noise(centers)) is not basis:
+            noise = scales.noise(centers)
+            if basis.decorrelated(sample.layout, gram, noise, scales.wild) is not basis:
                 break  # The sample was too narrow to show which columns are nearly collinear.
-            rank = find_aliases(gram, scales.noise(centers))
+            rank = find_aliases(gram, noise)
         problem = pose(centers, family, settings, scales, rank)
         slopes = replies.get("slopes")
         if slopes and not slopes.loss <= _MISLED * pilot.null_loss * centers.roster.weights.sum():

@@ -45,6 +45,7 @@ class Problem:
     aliases: Array  # For each aliased column, the combination of columns that is zero.
     noise: Array  # For each column, a sum of squares that is only rounding.
     null: NullModel
+    usual_reach: Array  # Each column's magnitude, outliers aside.
 
     @property
     def family(self) -> Family:

@@ -59,6 +59,8 @@ def prove(problem: Problem, point: Point, known: Escaped | None) -> Escaped | No
     if free.sum() >= (known or problem.space).free.sum():
         return None
     direction = undetermined @ point.step[problem.space.free & ~free]
+    # A direction sized for an outlier would move the other rows too little to be noticed.
+    direction /= min(1.0, np.abs(direction) @ problem.usual_reach) or 1.0
     escapes, free, undetermined = ask(direction, UNMOVED)
     if escapes.harmed_rows or not escapes.escaping_rows:
         return None

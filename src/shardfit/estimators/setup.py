@@ -1,7 +1,7 @@
 """From unseen rows to a problem: levels, well-conditioned coordinates and aliased columns."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from shardfit.requests.survey import CrossProduct, Extent, Projection, Spread
 
 _R_TOLERANCE = 1e-11  # R drops a column that has less than this share of its size to itself.
 _PROJECTION_ROUNDING = 1e-9
+# How far out a value is, in units of its column's spread.
+_USUAL = 30.0
+_WILD = 1e6
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,16 @@ class Scales:
     reach: Array  # In the design's basis.
     magnitude: Array  # As the formula makes them.
     mean_offset: float
+    spread: Array  # Like `reach`, but of the usual values.
+
+    @property
+    def wild(self) -> Array:
+        """The columns whose outliers drown their other values in a cross-product."""
+        return np.asarray(self.reach > _WILD * self.spread)
+
+    def may_share_outliers(self, centers: Centers) -> bool:
+        """If so, only all the rows' cross-product can tell which columns are nearly collinear."""
+        return bool(self.wild[centers.layout.dense_columns].sum() > 1)
 
     def noise(self, centers: Centers) -> Array:
         return rounding_noise(centers, self.magnitude)
@@ -60,18 +73,22 @@ def measure(centers: Centers, levels: Levels | None = None, strict: bool = True)
 def centre(centers: Centers, extent: Extent) -> Scales:
     basis = Basis.centred(centers.layout, extent.middles)
     centers.rebase(centers.design.in_basis(basis))
-    return Scales(extent.reach(basis.shift), extent.reach(), extent.offset / extent.rows)
+    reach, offset = extent.reach(basis.shift), extent.offset / extent.rows
+    return Scales(reach, extent.reach(), offset, extent.spread(basis.shift))
 
 
 def decorrelate(centers: Centers, scales: Scales) -> tuple[Scales, Array]:
     """Mix nearly collinear columns, if there are any. Also gives the cross-product."""
     gram = centers.ask(CrossProduct()).matrix()
-    basis = centers.design.basis.decorrelated(centers.layout, gram, scales.noise(centers))
+    basis = centers.design.basis.decorrelated(
+        centers.layout, gram, scales.noise(centers), scales.wild
+    )
     if basis.mixing is None:
         return scales, gram
     centers.rebase(centers.design.in_basis(basis))
-    reach = centers.ask(Spread()).reach()
-    return Scales(reach, scales.magnitude, scales.mean_offset), centers.ask(CrossProduct()).matrix()
+    extent = centers.ask(Spread())
+    scales = replace(scales, reach=extent.reach(), spread=extent.spread())
+    return scales, centers.ask(CrossProduct()).matrix()
 
 
 def find_aliases(gram: Array, noise: Array) -> tuple[Array, Array]:
@@ -89,7 +106,8 @@ def pose(
     free, aliases = rank
     null = NullModel(centers, family, scales.mean_offset)
     space = Space(family, free, scales.reach)
-    return Problem(centers, settings, space, aliases, scales.noise(centers), null)
+    usual = np.minimum(scales.reach, _USUAL * scales.spread)
+    return Problem(centers, settings, space, aliases, scales.noise(centers), null, usual)
 
 
 def pose_pooled(centers: Centers, family: Family, settings: Settings) -> Problem:
@@ -101,6 +119,8 @@ def pose_pooled(centers: Centers, family: Family, settings: Settings) -> Problem
 def pose_frugally(centers: Centers, family: Family, settings: Settings) -> Problem:
     """Set up with only the lead sending a cross-product. The others check what it lacks."""
     scales = centre(centers, measure(centers))
+    if scales.may_share_outliers(centers):
+        return pose_pooled(centers, family, settings)
     noise = scales.noise(centers)
     free, suspects = find_aliases(centers.ask_lead(CrossProduct()).matrix(), noise)
     if free.all():

@@ -10,7 +10,7 @@ from scipy.linalg import solve_triangular
 
 from shardfit.model.layout import Group, Layout
 from shardfit.numerics import Array
-from shardfit.numerics.linear import cholesky, independent_columns, submatrix
+from shardfit.numerics.linear import cholesky, independent_columns, solve_factored, submatrix
 
 # Mix the dense columns only if one has less than this share of its variation to itself.
 _ILL_CONDITIONED = 1e-4
@@ -37,23 +37,30 @@ class Basis:
                 shift[columns] = middles[columns]
         return cls(shift)
 
-    def decorrelated(self, layout: Layout, gram: Array, noise: Array) -> "Basis":
+    def decorrelated(self, layout: Layout, gram: Array, noise: Array, wild: Array) -> "Basis":
         """Orthogonalise nearly collinear dense columns, such as a year and its square.
 
         A cross-product squares the condition number; after this, it is as accurate as a QR fit.
+        A `wild` column may only seem spanned, for an outlier that it shares with another.
         """
         dense = layout.dense_columns
         gram = gram[np.ix_(dense, dense)]
         free = independent_columns(gram, noise[dense], _RESOLVABLE)
         factor = cholesky(submatrix(gram, free))
-        if (
-            factor is None
-            or (factor.diagonal() ** 2 > _ILL_CONDITIONED * gram.diagonal()[free]).all()
-        ):
+        if factor is None:
             return self
-        mixing = np.eye(len(dense))
-        unit = factor / factor.diagonal()
-        mixing[np.ix_(free, free)] = solve_triangular(unit, np.eye(len(unit)), lower=True)
+        is_own = factor.diagonal() ** 2 > _ILL_CONDITIONED * gram.diagonal()[free]
+        drowned = np.flatnonzero(wild[dense] & ~free)
+        if is_own.all() and not len(drowned):
+            return self
+        mixing, plain = np.eye(len(dense)), np.eye(len(factor))
+        residuals = solve_triangular(factor / factor.diagonal(), plain, lower=True)
+        # The others stay as they are, or an outlier's pull on their means would swamp them.
+        mixing[np.ix_(free, free)] = np.where(is_own[:, None], plain, residuals)
+        for row in drowned:
+            earlier = np.flatnonzero(free[:row])
+            part = factor[: len(earlier), : len(earlier)]
+            mixing[row, earlier] = -solve_factored(part, gram[earlier, row])
         return Basis(self.shift, mixing)
 
     def to_formula(self, layout: Layout) -> sparse.csr_matrix:

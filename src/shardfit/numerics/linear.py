@@ -1,5 +1,7 @@
 """Solving with cross-product matrices, and finding the columns that others span."""
 
+import contextlib
+
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
@@ -26,7 +28,7 @@ def cholesky(matrix: Array) -> Array | None:
 
 
 def solve_factored(factor: Array, right: Array) -> Array:
-    with threads_for(len(factor)):
+    with threads_for(len(factor)) if right.ndim > 1 else contextlib.nullcontext():
         return lapack.dpotrs(factor, right, lower=True)[0] if right.size else right
 
 

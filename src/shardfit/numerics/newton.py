@@ -14,6 +14,8 @@ _SHORT_OF_KINK = 0.9  # At the bend itself, the outlier already costs something.
 _STRAIGHT = 0.1  # A parabola gives 0.5, and an exponential 1.
 _LOSS_ROUNDING = 1e-11
 _NOISE = 1e-4  # A step this small that no longer shrinks is rounding error.
+_NO_GAIN = 1e-18
+_SHORT = 0.01
 _LONG_STEP = 4.0
 _ABSURD_STEP = 1e12
 _STRANDED = 100.0
@@ -95,8 +97,11 @@ def _kink(point: Point, trial: Point, share: float) -> float | None:
 
 
 def has_settled(point: Point, previous: Point | None, tolerance: float) -> bool:
-    stalled = previous is not None and previous.change <= point.change < _NOISE
-    return point.change <= tolerance or stalled
+    if point.change <= tolerance or previous is None:
+        return point.change <= tolerance
+    # An outlier magnifies the rounding in `change`, but not in the gain.
+    gains_nothing = previous.decrement <= point.decrement < _NO_GAIN * abs(point.loss)
+    return previous.change <= point.change < _NOISE or (gains_nothing and point.change < _SHORT)
 
 
 def minimise(objective: Objective, point: Point, tolerance: float, max_steps: int) -> Point | None:
