@@ -148,6 +148,25 @@ def test_saved_passes_cost_no_accuracy(formula, family, rounds):
     assert fit.stats.null_deviance == pytest.approx(theirs.null_deviance, rel=1e-7)
 
 
+@pytest.mark.parametrize("model", ["probit", "gamma"])
+def test_the_last_step_also_gives_the_expected_information(model):
+    response, options, family = MODELS[model]
+    data, formula = simulate(600_000, seed=4), f"{response} ~ x + z"
+    fit = shardfit.fit(data, formula, **options)
+    assert len(fit.rounds) <= 4
+    assert_matches_statsmodels(fit, reference(formula, data, family), rtol=1e-5)
+
+
+def test_a_sample_of_sorted_collinear_rows_does_not_foretell_the_last_pass():
+    rng = np.random.default_rng(2)
+    x = rng.normal(size=(520_000, 1)) + 0.03 * rng.normal(size=(520_000, 12))
+    data = pd.DataFrame(x).add_prefix("x").sort_values("x0")
+    data["y"] = 1 * (rng.logistic(size=len(x)) < 0.3 * data.x0 - 1)
+    formula = "y ~ " + " + ".join(data.columns[:-1])
+    theirs = reference(formula, data, sm.families.Binomial())
+    assert_matches_statsmodels(shardfit.fit(data, formula, family="binomial"), theirs, rtol=1e-5)
+
+
 @pytest.mark.parametrize("family", ["binomial", "gaussian"])
 @pytest.mark.parametrize("trouble", [None, "collinear", "tiny", "all in the sample"])
 def test_single_precision_steps_cost_no_accuracy(family, trouble):
@@ -201,6 +220,27 @@ def test_a_code_shared_by_two_columns_neither_aliases_nor_separates(rows, code, 
         theirs = sm.OLS(data.y.to_numpy(), x).fit(method="qr")
         found = fit.loc[["x1", "x2"], ["estimate", "std_error"]].to_numpy().T
         np.testing.assert_allclose(found, [theirs.params[2:], theirs.bse[2:]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("flag", ["flag", "C(flag)"])
+@pytest.mark.parametrize("method", ["exact", "gm"])
+def test_a_code_and_its_indicator_both_stay(flag, method):
+    data = with_codes(5000, 999_999_999, [[0]] * 50).assign(flag=lambda d: 1 * (d.x0 > 1e6))
+    fit = shardfit.fit(data, f"y ~ x0 + {flag}", method=method, centers=4)
+    theirs = smf.ols("y ~ x0 + flag", data.assign(x0=data.x0 * (1 - data.flag))).fit()
+    assert fit.stats.deviance == pytest.approx(theirs.ssr, rel=1e-8)
+    slope = fit.coefficients.set_index("term").loc["x0", ["estimate", "std_error"]]
+    np.testing.assert_allclose(slope.to_numpy(float), [theirs.params.x0, theirs.bse.x0], rtol=1e-4)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x0 + g", "y ~ g + x0"])
+def test_a_code_marked_by_one_of_many_levels_is_refused_unless_truly_aliased(formula):
+    data = with_codes(5000, 999_999_999, [[0]] * 50)
+    data["g"] = np.where(data.x0 > 1e6, "unknown", (data.index % 7).astype(str))
+    with pytest.raises(shardfit.DataError, match=r"`x0` .* 1e\+09.* `g\[T.unknown\]`"):
+        shardfit.fit(data, formula)
+    data["x0"] = data.groupby("g").x0.transform("first")
+    assert len(shardfit.fit(data, formula).aliased) == 1
 
 
 def test_a_shared_code_aliases_nothing_under_other_methods():

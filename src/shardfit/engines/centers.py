@@ -107,7 +107,7 @@ class Centers:
 
     def rebase(self, design: Design) -> None:
         """Adopt the same design in other coordinates."""
-        assert self._regrouped is None, "regrouped blocks keep their coordinates"
+        self._regrouped = None  # Those blocks keep the old coordinates.
         self.reader = replace(self.reader, design=design)
 
     def ask(self, request: Request[Reply]) -> Reply:

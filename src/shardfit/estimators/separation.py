@@ -15,6 +15,7 @@ from shardfit.numerics.newton import Point
 from shardfit.requests.escape import Escape, EscapeCone, Escapes, Remaining
 
 _MOVING = 0.02
+_PURGES = 2
 _NEGLIGIBLE = 1e-6
 _MOST_CONE_WORK = 10**10
 
@@ -58,15 +59,21 @@ def prove(problem: Problem, point: Point, known: Escaped | None) -> Escaped | No
     _, free, undetermined = ask(point.step, min(0.05, point.change / 10))
     if free.sum() >= (known or problem.space).free.sum():
         return None
-    direction = undetermined @ point.step[problem.space.free & ~free]
-    # A direction sized for an outlier would move the other rows too little to be noticed.
-    direction /= min(1.0, np.abs(direction) @ problem.usual_reach) or 1.0
-    escapes, free, undetermined = ask(direction, UNMOVED)
-    if escapes.harmed_rows or not escapes.escaping_rows:
-        return None
-    if not escapes.other_rows:
-        raise complete_separation(problem)
-    return Escaped((*earlier, direction), free, undetermined)
+    direction = point.step
+    for _ in range(_PURGES):
+        direction = undetermined @ direction[problem.space.free & ~free]
+        # A direction sized for an outlier would move the other rows too little to be noticed.
+        direction /= min(1.0, np.abs(direction) @ problem.usual_reach) or 1.0
+        escapes, free, undetermined = ask(direction, UNMOVED)
+        if escapes.harmed_rows or not escapes.escaping_rows:
+            return None
+        if not escapes.other_rows:
+            raise complete_separation(problem)
+        # What the other rows determine is a remnant, which must not be what moved any row.
+        remnant = direction - undetermined @ direction[problem.space.free & ~free]
+        if np.abs(remnant) @ problem.usual_reach < UNMOVED:
+            return Escaped((*earlier, direction), free, undetermined)
+    return None
 
 
 def complete_separation(problem: Problem) -> SeparationError:

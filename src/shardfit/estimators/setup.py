@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shardfit.engines.centers import Centers
-from shardfit.errors import FormulaError
+from shardfit.errors import DataError, FormulaError
 from shardfit.estimators.null_model import NullModel
 from shardfit.estimators.problem import Problem, Settings
-from shardfit.model.basis import Basis
+from shardfit.model.basis import LEANING, Basis
 from shardfit.model.design import Design
 from shardfit.model.families import Family
 from shardfit.model.layout import Levels
@@ -23,7 +23,7 @@ _R_TOLERANCE = 1e-11  # R drops a column that has less than this share of its si
 _PROJECTION_ROUNDING = 1e-9
 # How far out a value is, in units of its column's spread.
 _USUAL = 30.0
-_WILD = 1e6
+_WILD = 1e5
 
 
 @dataclass(frozen=True)
@@ -104,10 +104,29 @@ def pose(
         if count > 1:
             raise FormulaError(f"Two terms would both be named `{name}`. Rename the column.")
     free, aliases = rank
+    _refuse_drowned(centers, scales, aliases)
     null = NullModel(centers, family, scales.mean_offset)
     space = Space(family, free, scales.reach)
     usual = np.minimum(scales.reach, _USUAL * scales.spread)
     return Problem(centers, settings, space, aliases, scales.noise(centers), null, usual)
+
+
+def _refuse_drowned(centers: Centers, scales: Scales, aliases: Array) -> None:
+    """Dummies cannot be mixed, so a level that marks the outliers may pass for their column."""
+    parts = np.abs(aliases) * scales.reach[:, None]
+    leaning = (parts > LEANING * parts.max(axis=0, initial=0.0)) & scales.wild[:, None]
+    if not (suspects := np.flatnonzero(leaning.any(axis=0))).size:
+        return
+    left = centers.ask(Projection(aliases[:, suspects])).diagonal()
+    floor = rounding_noise(centers, scales.magnitude @ np.abs(aliases[:, suspects]))
+    for suspect in suspects[left > floor]:
+        names, column = centers.layout.names, leaning[:, suspect].argmax()
+        other = np.where(np.arange(len(names)) == column, 0.0, parts[:, suspect]).argmax()
+        raise DataError(
+            f"`{names[column]}` has values as large as {scales.magnitude[column]:.3g}, so far "
+            f"from its others that it cannot be told from `{names[other]}`. If they are a code "
+            "for unknown, replace them with 0 or with missing values."
+        )
 
 
 def pose_pooled(centers: Centers, family: Family, settings: Settings) -> Problem:
@@ -119,10 +138,10 @@ def pose_pooled(centers: Centers, family: Family, settings: Settings) -> Problem
 def pose_frugally(centers: Centers, family: Family, settings: Settings) -> Problem:
     """Set up with only the lead sending a cross-product. The others check what it lacks."""
     scales = centre(centers, measure(centers))
-    if scales.may_share_outliers(centers):
-        return pose_pooled(centers, family, settings)
     noise = scales.noise(centers)
     free, suspects = find_aliases(centers.ask_lead(CrossProduct()).matrix(), noise)
+    if scales.may_share_outliers(centers) or (scales.wild.any() and not free.all()):
+        return pose_pooled(centers, family, settings)
     if free.all():
         return pose(centers, family, settings, scales, (free, suspects))
     sizes = _PROJECTION_ROUNDING * (scales.reach @ np.abs(suspects))

@@ -15,6 +15,7 @@ from shardfit.numerics.linear import cholesky, independent_columns, solve_factor
 # Mix the dense columns only if one has less than this share of its variation to itself.
 _ILL_CONDITIONED = 1e-4
 _RESOLVABLE = 1e-14
+LEANING = 0.01  # A term that makes up this share of a combination matters to it.
 
 Cell = frozenset[tuple[str, int]]
 
@@ -41,7 +42,7 @@ class Basis:
         """Orthogonalise nearly collinear dense columns, such as a year and its square.
 
         A cross-product squares the condition number; after this, it is as accurate as a QR fit.
-        A `wild` column may only seem spanned, for an outlier that it shares with another.
+        A column may only seem spanned, for an outlier that it shares with a `wild` one.
         """
         dense = layout.dense_columns
         gram = gram[np.ix_(dense, dense)]
@@ -50,17 +51,15 @@ class Basis:
         if factor is None:
             return self
         is_own = factor.diagonal() ** 2 > _ILL_CONDITIONED * gram.diagonal()[free]
-        drowned = np.flatnonzero(wild[dense] & ~free)
-        if is_own.all() and not len(drowned):
+        drowned = _drowned(gram, factor, free, wild[dense])
+        if is_own.all() and not drowned:
             return self
         mixing, plain = np.eye(len(dense)), np.eye(len(factor))
         residuals = solve_triangular(factor / factor.diagonal(), plain, lower=True)
         # The others stay as they are, or an outlier's pull on their means would swamp them.
         mixing[np.ix_(free, free)] = np.where(is_own[:, None], plain, residuals)
-        for row in drowned:
-            earlier = np.flatnonzero(free[:row])
-            part = factor[: len(earlier), : len(earlier)]
-            mixing[row, earlier] = -solve_factored(part, gram[earlier, row])
+        for row, fit in drowned.items():
+            mixing[row] -= fit
         return Basis(self.shift, mixing)
 
     def to_formula(self, layout: Layout) -> sparse.csr_matrix:
@@ -82,6 +81,17 @@ class Basis:
         return matrix + matrix @ sparse.csr_matrix(
             (mixed.data, (dense[mixed.row], dense[mixed.col])), shape=shape
         )
+
+
+def _drowned(gram: Array, factor: Array, free: Array, wild: Array) -> dict[int, Array]:
+    """The spanned columns that lean on a wild one, each with its regression on the earlier ones."""
+    sizes, found = np.sqrt(gram.diagonal()), {}
+    for row in np.flatnonzero(~free).tolist() if wild.any() else ():
+        earlier, fit = np.flatnonzero(free[:row]), np.zeros(len(gram))
+        fit[earlier] = solve_factored(factor[: len(earlier), : len(earlier)], gram[earlier, row])
+        if wild[row] or (np.abs(fit) * sizes)[wild].max() > LEANING * sizes[row]:
+            found[row] = fit
+    return found
 
 
 class _Indicators:

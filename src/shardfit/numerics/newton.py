@@ -11,11 +11,13 @@ from shardfit.numerics.linear import solve_free
 _HALVINGS = 40
 _KINKS = 8
 _SHORT_OF_KINK = 0.9  # At the bend itself, the outlier already costs something.
-_STRAIGHT = 0.1  # A parabola gives 0.5, and an exponential 1.
+# How a rise bends: a line by 0, a parabola by 0.5, an exponential by 1, and a pole by 1.5.
+_STRAIGHT = 0.1
+_POLE = 1.25
 _LOSS_ROUNDING = 1e-11
 _NOISE = 1e-4  # A step this small that no longer shrinks is rounding error.
-_NO_GAIN = 1e-18
-_SHORT = 0.01
+_NO_GAIN = 1e-18  # Of the loss.
+_SHORT_STEP = 0.01
 _LONG_STEP = 4.0
 _ABSURD_STEP = 1e12
 _STRANDED = 100.0
@@ -83,17 +85,22 @@ def descend(objective: Objective, point: Point) -> Point | None:
 
 
 def _kink(point: Point, trial: Point, share: float) -> float | None:
-    """Where the tangents at both ends cross, if the loss rises in a straight line at the trial.
+    """The share of the step at which the loss turns sharply upward, if it does.
 
-    It does once an outlier is on the wrong side. Blind cuts would only creep toward that bend.
+    It does where an outlier crosses to the wrong side. Blind cuts would only creep toward that.
     """
     if not point.loss < trial.loss < np.inf:
         return None
     with np.errstate(all="ignore"):
+        promised = share * point.decrement
+        excess = trial.loss - point.loss + promised
         turn = trial.gradient @ point.step + point.decrement
-        back = (trial.loss - point.loss + share * point.decrement) / turn
-        is_straight = back * (point.step @ trial.hessian @ point.step) < _STRAIGHT * turn
-    return float(share - back) if is_straight and 0 < back < share else None
+        back = excess / turn  # To where the tangents at both ends cross.
+        bend = abs(back * (point.step @ trial.hessian @ point.step) / turn)
+        if bend < _STRAIGHT:
+            return float(share - back) if 0 < back < share else None
+        back *= 1 + np.log(excess / promised)  # Still within the bend, the rise is exponential.
+    return float(share - back) if 0 < back < share / 2 and bend < _POLE else None
 
 
 def has_settled(point: Point, previous: Point | None, tolerance: float) -> bool:
@@ -101,7 +108,8 @@ def has_settled(point: Point, previous: Point | None, tolerance: float) -> bool:
         return point.change <= tolerance
     # An outlier magnifies the rounding in `change`, but not in the gain.
     gains_nothing = previous.decrement <= point.decrement < _NO_GAIN * abs(point.loss)
-    return previous.change <= point.change < _NOISE or (gains_nothing and point.change < _SHORT)
+    is_stalled = previous.change <= point.change < _NOISE
+    return is_stalled or (gains_nothing and point.change < _SHORT_STEP)
 
 
 def minimise(objective: Objective, point: Point, tolerance: float, max_steps: int) -> Point | None:
