@@ -256,6 +256,17 @@ def test_signal_cancels_jobs_and_releases_scratch(spark, tmp_path, number):
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
+def test_an_interrupt_is_not_hidden_by_the_connection_that_it_closed(spark):
+    from py4j.protocol import Py4JNetworkError
+
+    from shardfit.engines.spark.stopping import cancellable
+
+    error = Py4JNetworkError("Answer from Java side is empty")
+    error.__context__ = KeyboardInterrupt()
+    with pytest.raises(KeyboardInterrupt), cancellable(spark):
+        raise error
+
+
 def test_replies_are_added_in_a_tree(spark, monkeypatch):
     from shardfit.engines.spark import jobs, wire
 

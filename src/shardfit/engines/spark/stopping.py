@@ -55,11 +55,21 @@ def cancellable(spark: SparkSession) -> Iterator[None]:
         add(tag)
         try:
             yield
-        except (KeyboardInterrupt, SystemExit):
-            quietly(cancel, tag)
-            raise
+        except BaseException as error:
+            if (interrupt := _interrupt_behind(error)) is None:
+                raise
+            for _ in range(2):  # The first call may find the connection that py4j is closing.
+                quietly(cancel, tag)
+            raise interrupt from None
         finally:
             quietly(remove, tag)
+
+
+def _interrupt_behind(error: BaseException | None) -> BaseException | None:
+    """py4j closes its connections on an interrupt, and may then fail with an error of its own."""
+    while isinstance(error, (*SPARK_ERRORS, OSError)):
+        error = error.__context__
+    return error if isinstance(error, KeyboardInterrupt | SystemExit) else None
 
 
 def quietly(release: Callable[..., Any], *arguments: Any) -> None:
