@@ -36,7 +36,12 @@ class RawPart:
             rows = batch.num_rows
             step = math.ceil(rows / math.ceil(rows / most)) if rows else 1
             for start in range(0, rows, step):
-                yield reader(batch.slice(start, step), partition, first_row + start)
+                # Slicing costs something for each column.
+                yield reader(
+                    batch if step == rows else batch.slice(start, step),
+                    partition,
+                    first_row + start,
+                )
             del batch  # The next piece can then reuse this one's memory.
 
 

@@ -36,9 +36,10 @@ from shardfit.requests.survey import CrossProduct, Spread
 _ROWS = 1 << 16
 _NUMBERS = 1 << 24
 _WIDEST_FIT = 1500  # Beyond this, solving on the driver costs as much as the passes it saves.
-_TOLERANCE = 0.05
+_TOLERANCE = 0.15  # That step is taken too, which leaves far less than the sample's own error.
 _STEPS = 15
 _SHARP = 0.02
+_SHARP_NUMBERS = 12_000_000
 # A mean loss this many times the sample's null loss shows that it is unlike the rest.
 _MISLED = 3.0
 _WORTH_ROUGHNESS = 24  # Dense columns.
@@ -104,18 +105,18 @@ class Pilot:
             vagueness=len(layout.dense_columns) / events if events > 0 else 0.0,
         )
 
-    def sharpened(self, centers: Centers, beta: Array) -> Array:
-        """With few events a sample's estimate is vague. A larger one costs less than a pass."""
+    def sharpened(self, centers: Centers, beta: Array) -> "Pilot":
+        """With few events a sample is a vague guide. A larger one costs less than a pass."""
         sample, rows = self.sample, self.sample.census.stored_rows
-        wanted = min(rows * self.vagueness / _SHARP, _NUMBERS // len(sample.inputs.columns))
-        if not self.space.family.can_separate or rows < _ROWS / 2 or wanted < 5 * rows:
-            return beta
+        wanted = min(rows * self.vagueness / _SHARP, _SHARP_NUMBERS // len(sample.inputs.columns))
+        if not self.space.family.can_separate or rows < _ROWS / 2 or wanted < 3 * rows:
+            return self
         assert self.ridge is not None
         larger = centers.sample(int(wanted))
         larger.survey(sample.design)
         objective = self._with_ridge(larger, self.ridge)
-        best = minimise(objective, objective(beta), 4 * _TOLERANCE, _STEPS)
-        return beta if best is None else best.beta + best.step
+        best = minimise(objective, objective(beta), 3 * _TOLERANCE, _STEPS)
+        return self if best is None else replace(self, sample=larger, beta=best.beta + best.step)
 
     def _with_ridge(self, rows: Centers, ridge: Array) -> Objective:
         family = self.space.family
@@ -165,8 +166,9 @@ def open_with_pilot(
         if rider:
             also["rider"] = rider
         elif pilot.beta is not None:
-            pilot = replace(pilot, beta=(beta := pilot.sharpened(centers, pilot.beta)))
-            also["slopes"] = Derivatives(family, beta, measures=True, rough=pilot.rough)
+            pilot = pilot.sharpened(centers, pilot.beta)
+            assert pilot.beta is not None
+            also["slopes"] = Derivatives(family, pilot.beta, measures=True, rough=pilot.rough)
         replies = centers.survey(sample.design, **also, extent=Spread())
         vet(inputs, centers.census)
         levels = levels_found(inputs, centers.census)

@@ -41,14 +41,14 @@ class Design:
         layout, shift = self.layout, self.basis.shift
         codes = {name: frame.recoded(name, self.codes[name], 0) for name in layout.references}
         dense = aligned_empty(len(layout.dense_columns), frame.rows)
-        for group in layout.dense:
+        for group, places in layout.dense_places:
             values = _product(group, frame)
             cells = _cells(group, codes) if group.factors else None
-            for cell, column in group.cells():
+            for cell, column, row in places:
                 entries = 1.0 if values is None else values
                 if cells is not None:
                     entries = (cells == cell) * entries
-                np.subtract(entries, shift[column], out=dense[layout.dense_row[column]])
+                np.subtract(entries, shift[column], out=dense[row])
         if self.basis.mixing is not None:
             dense = self.basis.mixing @ dense
 

@@ -1,7 +1,7 @@
 """The weighted cross-product X' W X, built from blocks without making dummies."""
 
 import itertools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -13,6 +13,14 @@ from shardfit.numerics.keyed import indicator
 from shardfit.numerics.products import weighted_square
 
 _SPARSE_TABLE = 4  # A table this many times longer than the block is not worth zeroing.
+_ROWS_PER_CELL = 8
+
+
+class _Coded(NamedTuple):
+    size: int
+    codes: Array
+    values: Array | None
+    weighted: Array
 
 
 class Gram:
@@ -38,23 +46,31 @@ class Gram:
 
     def _add_coded(self, block: Block, weights: Array) -> None:
         by_row = np.ascontiguousarray(block.dense.T)
-        groups = [(len(c), codes, v, scaled(weights, v)) for c, codes, v in block.coded()]
-        for i, (size, codes, values, weighted) in enumerate(groups):
-            by_dense = indicator(codes, size, weighted) @ by_row
-            self._by_dense[i] += by_dense
-            if values is None and block.layout.intercept == 0:  # A dummy is its own square.
-                self._diagonals[i] += by_dense[:, 0]
+        coded = [_Coded(len(c), codes, v, scaled(weights, v)) for c, codes, v in block.coded()]
+        # A dummy is its own square, so its product with an intercept is its diagonal too.
+        is_plain = [group.values is None and block.layout.intercept == 0 for group in coded]
+        by_dense: dict[int, Array] = {}
+        pairs = itertools.combinations(enumerate(coded), 2)
+        for table, ((i, first), (j, second)) in zip(self._pairs, pairs, strict=True):
+            cells = first.codes * second.size
+            cells += second.codes
+            is_small = len(table) * _ROWS_PER_CELL < len(block)
+            if is_small and is_plain[i] and is_plain[j] and not by_dense.keys() & {i, j}:
+                # One product by cell serves both factors, and their table.
+                joint = indicator(cells, len(table), weights) @ by_row
+                table += joint[:, 0]
+                joint = joint.reshape(first.size, second.size, -1)
+                by_dense[i], by_dense[j] = joint.sum(axis=1), joint.sum(axis=0)
+            elif len(table) > _SPARSE_TABLE * len(cells):
+                np.add.at(table, cells, scaled(first.weighted, second.values))
             else:
-                self._diagonals[i] += np.bincount(codes, scaled(weighted, values), size)
-        for table, (first, second) in zip(
-            self._pairs, itertools.combinations(groups, 2), strict=True
-        ):
-            cells = first[1] * second[0]
-            cells += second[1]
-            if len(table) > _SPARSE_TABLE * len(cells):
-                np.add.at(table, cells, scaled(first[3], second[2]))
-            else:
-                table += np.bincount(cells, scaled(first[3], second[2]), len(table))
+                table += np.bincount(cells, scaled(first.weighted, second.values), len(table))
+        for i, (size, codes, values, weighted) in enumerate(coded):
+            sums = by_dense[i] if i in by_dense else indicator(codes, size, weighted) @ by_row
+            self._by_dense[i] += sums
+            self._diagonals[i] += (
+                sums[:, 0] if is_plain[i] else np.bincount(codes, scaled(weighted, values), size)
+            )
 
     def _coded_parts(self) -> list[Array]:
         return [*self._diagonals, *self._by_dense, *self._pairs]

@@ -65,6 +65,11 @@ class Layout:
             sorted(column for group in self.dense for _, column in group.cells()), dtype=np.intp
         )
         self.dense_row = {column: row for row, column in enumerate(self.dense_columns.tolist())}
+        # For each dense group: every cell, with its column and its row of a block.
+        self.dense_places = [
+            (g, [(cell, column, self.dense_row[column]) for cell, column in g.cells()])
+            for g in self.dense
+        ]
         whole = (g.columns for g in self.groups if not g.numbers and (g.columns >= 0).all())
         # Columns that sum to one in every row: the intercept, or all levels of a factor.
         self.constant_columns: Array = next(whole, np.empty(0, np.intp))

@@ -17,7 +17,7 @@ def aligned_empty(rows: int, length: int, dtype: type = np.float64) -> Array:
     """An array that starts on a cache line, so that no vector load straddles two."""
     size = rows * length * np.dtype(dtype).itemsize
     memory = np.empty(size + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
+    start = -memory.__array_interface__["data"][0] % _CACHE_LINE
     return memory[start : start + size].view(dtype).reshape(rows, length)
 
 
@@ -45,11 +45,11 @@ def _by_chunks(rows: Array, weights: Array, dtype: type) -> Array:
     is_rooted = count > _NARROW and weights.min() >= 0
     factors: Array = (np.sqrt(weights) if is_rooted else weights).astype(dtype, copy=False)
     # The padding keeps rows from competing for the same places in the cache.
-    scratch = aligned_empty(2 * count, min(_CHUNK, length) + 16, dtype)
+    scratch = aligned_empty(count if is_rooted else 2 * count, min(_CHUNK, length) + 16, dtype)
     total = np.zeros((count, count))
     for start in range(0, length, _CHUNK):
         chunk = rows[:, start : start + _CHUNK]
-        scaled, cast = scratch[:count, : chunk.shape[1]], scratch[count:, : chunk.shape[1]]
+        scaled, cast = scratch[:count, : chunk.shape[1]], scratch[-count:, : chunk.shape[1]]
         if chunk.dtype != dtype:
             cast[:], chunk = chunk, cast
         np.multiply(chunk, factors[start : start + _CHUNK], out=scaled)
