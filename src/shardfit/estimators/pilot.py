@@ -105,17 +105,18 @@ class Pilot:
             vagueness=len(layout.dense_columns) / events if events > 0 else 0.0,
         )
 
-    def sharpened(self, centers: Centers, beta: Array) -> "Pilot":
+    def sharpened(self, centers: Centers) -> "Pilot":
         """With few events a sample is a vague guide. A larger one costs less than a pass."""
         sample, rows = self.sample, self.sample.census.stored_rows
         wanted = min(rows * self.vagueness / _SHARP, _SHARP_NUMBERS // len(sample.inputs.columns))
         if not self.space.family.can_separate or rows < _ROWS / 2 or wanted < 3 * rows:
             return self
+        assert self.beta is not None
         assert self.ridge is not None
         larger = centers.sample(int(wanted))
         larger.survey(sample.design)
         objective = self._with_ridge(larger, self.ridge)
-        best = minimise(objective, objective(beta), 3 * _TOLERANCE, _STEPS)
+        best = minimise(objective, objective(self.beta), 3 * _TOLERANCE, _STEPS)
         return self if best is None else replace(self, sample=larger, beta=best.beta + best.step)
 
     def _with_ridge(self, rows: Centers, ridge: Array) -> Objective:
@@ -166,7 +167,7 @@ def open_with_pilot(
         if rider:
             also["rider"] = rider
         elif pilot.beta is not None:
-            pilot = pilot.sharpened(centers, pilot.beta)
+            pilot = pilot.sharpened(centers)
             assert pilot.beta is not None
             also["slopes"] = Derivatives(family, pilot.beta, measures=True, rough=pilot.rough)
         replies = centers.survey(sample.design, **also, extent=Spread())

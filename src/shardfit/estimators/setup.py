@@ -138,12 +138,14 @@ def pose_pooled(centers: Centers, family: Family, settings: Settings) -> Problem
 def pose_frugally(centers: Centers, family: Family, settings: Settings) -> Problem:
     """Set up with only the lead sending a cross-product. The others check what it lacks."""
     scales = centre(centers, measure(centers))
+    if scales.may_share_outliers(centers):  # Before asking the lead, which may regroup all rows.
+        return pose_pooled(centers, family, settings)
     noise = scales.noise(centers)
     free, suspects = find_aliases(centers.ask_lead(CrossProduct()).matrix(), noise)
-    if scales.may_share_outliers(centers) or (scales.wild.any() and not free.all()):
-        return pose_pooled(centers, family, settings)
     if free.all():
         return pose(centers, family, settings, scales, (free, suspects))
+    if scales.wild.any():
+        return pose_pooled(centers, family, settings)
     sizes = _PROJECTION_ROUNDING * (scales.reach @ np.abs(suspects))
     floor = np.maximum(noise[~free], centers.census.stored_rows * sizes**2)
     cleared, combinations = find_aliases(centers.ask(Projection(suspects)), floor)

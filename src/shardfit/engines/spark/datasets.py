@@ -20,7 +20,7 @@ from shardfit.engines.spark.feeds import Feed, FileFeed
 from shardfit.engines.spark.jobs import Batches
 from shardfit.engines.spark.packed import PackedFeed
 from shardfit.engines.spark.paths import loadable, refuse_managed_tables
-from shardfit.engines.spark.scans import Scan, direct_source, plain_scan
+from shardfit.engines.spark.scans import Scan, direct_source, plain_scan, sorted_files
 from shardfit.engines.spark.scratch import chunks_of_parts, scratch_folder, write_scratch
 from shardfit.engines.spark.session import is_one_machine, parallelism
 from shardfit.engines.spark.stopping import unwinding_on_sigterm
@@ -103,7 +103,9 @@ class SourceDataset:
     def _through_spark(self, opener: _Opener) -> Feed:
         assert isinstance(self.source, ParquetSource)
         frame = parquet_frame(self.spark, self.source)
-        return opener.through_spark(frame, Scan(frame, self.source.root))
+        with plain_errors():
+            scan = Scan(frame, self.source.root, sorted_files(frame))
+        return opener.through_spark(frame, scan)
 
 
 def parquet_frame(spark: SparkSession, source: ParquetSource) -> DataFrame:

@@ -73,8 +73,8 @@ def map_frame(frame: DataFrame, function: RowMap) -> DataFrame:
 
     names = frame.columns
     fields = [field_of(frame, name) for name in function.columns]
-    sent = ["0", "0"]  # With fewer than two arguments, a batch would not be a tuple.
-    sent[:0] = [e for field in fields for e in _exactly(f"c{names.index(field.name)}", field.type)]
+    sent = [e for field in fields for e in _exactly(f"c{names.index(field.name)}", field.type)]
+    sent += ["0", "0"]  # With fewer than two arguments, a batch would not be a tuple.
     run = shipped(functools.partial(_compute, function, fields))
 
     # Spark reads the kind of function from these annotations.

@@ -1,6 +1,5 @@
 """Recognising a DataFrame that is nothing but a Parquet scan, whose files tasks may read."""
 
-import functools
 import posixpath
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -21,15 +20,16 @@ from shardfit.model.columns import Kind, kind_of
 class Scan:
     frame: DataFrame  # The reader's own, since a view of it hides which file a row is from.
     root: str | None  # None for files from several folders.
-
-    @functools.cached_property
-    def files(self) -> list[str]:
-        return sorted(input_files(self.frame), key=file_key)
+    files: list[str]  # From `sorted_files`.
 
     def labels(self) -> list[str]:
         paths = [file_key(uri) for uri in self.files]
         folder = self.root if self.root and self.root not in paths else common_folder(paths)
         return [path[len(folder) + 1 :] for path in paths]
+
+
+def sorted_files(frame: DataFrame) -> list[str]:
+    return sorted(input_files(frame), key=file_key)
 
 
 def plain_scan(frame: DataFrame) -> Scan | None:
@@ -39,13 +39,10 @@ def plain_scan(frame: DataFrame) -> Scan | None:
         if not given or "_metadata" in frame.columns:
             return None
         twin = frame.sparkSession.read.schema(frame.schema).parquet(*given)
-        files = sorted(map(file_key, input_files(twin)))
-        if (
-            files
-            and frame.sameSemantics(twin)
-            and files == sorted(map(file_key, input_files(frame)))
-        ):
-            return Scan(twin, _root(files, given))
+        files = sorted_files(twin)
+        keys = list(map(file_key, files))
+        if keys and frame.sameSemantics(twin) and keys == sorted(map(file_key, input_files(frame))):
+            return Scan(twin, _root(keys, given), files)
     except SPARK_ERRORS:
         pass
     return None

@@ -16,7 +16,7 @@ from pyspark.sql import DataFrame, SparkSession
 from shardfit.engines.sources.arrow_files import ArrowPiece, write_arrow_file
 from shardfit.engines.sources.listing import printable, resolve
 from shardfit.engines.spark.crossing import Chunk
-from shardfit.engines.spark.jobs import Batches, run_job
+from shardfit.engines.spark.jobs import Batches, numbered, run_job
 from shardfit.engines.spark.session import is_one_machine
 from shardfit.engines.spark.stopping import quietly
 from shardfit.errors import OptionError, ShardfitError, StorageError, UnreachableError
@@ -54,7 +54,7 @@ def _inside(folder: str, name: str) -> str:
 
 
 def _on_a_worker(spark: SparkSession, action: Callable[[str], object], folder: str) -> None:
-    run_job(spark.range(0, 1, 1, 1), lambda _: {0: action(folder)})
+    run_job(numbered(spark, 1), lambda _: {0: action(folder)})
 
 
 def _create(folder: str) -> None:
