@@ -46,6 +46,12 @@ def slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
     return (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))
 
 
+def evenly(batch: pa.RecordBatch, most: int) -> Iterator[pa.RecordBatch]:
+    """The fewest slices that are short enough, of one length."""
+    count = -(-batch.num_rows // most)
+    return iter([batch] * count) if count <= 1 else slices(batch, -(-batch.num_rows // count))
+
+
 def first_rows(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
     for batch in batches:
         yield batch.slice(0, rows)

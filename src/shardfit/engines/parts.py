@@ -138,3 +138,11 @@ def sample_quotas(pieces: Sequence[Piece], rows: int) -> list[tuple[Piece, int]]
 def head(quota: tuple[Piece, int]) -> list[pa.RecordBatch]:
     piece, rows = quota
     return list(first_rows(piece.batches(min(rows, 32_768), enough=rows), rows))
+
+
+def joined(batches: Sequence[pa.RecordBatch], tasks: int) -> Iterator[pa.Table]:
+    """As few tables as there are tasks, since each block costs some Python in every pass."""
+    most = -(-len(batches) // tasks) or 1
+    for start in range(0, len(batches), most):
+        for _, alike in itertools.groupby(batches[start : start + most], lambda b: b.schema):
+            yield pa.Table.from_batches(list(alike)).combine_chunks()

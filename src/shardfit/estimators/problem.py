@@ -15,6 +15,7 @@ from shardfit.design.effects import FittedEffect
 from shardfit.design.likelihood import Likelihood
 from shardfit.design.parameters import Parameters
 from shardfit.errors import ConvergenceError, DataError, OptionError, suggestion
+from shardfit.estimators.roughness import FOR_STANDARD_ERRORS, may_be_rough
 from shardfit.estimators.setup.null_model import NullModel
 from shardfit.families import Family
 from shardfit.numerics import Array
@@ -27,8 +28,9 @@ from shardfit.protocol.requests.derivatives import DerivativeSums
 from shardfit.protocol.requests.effects.outcome import OutcomeSums
 from shardfit.protocol.solver import NewtonSolver
 
-# Below this many rows a pass is nearly free, so the fit is taken to the limit of precision.
+# Below both of these a pass is nearly free, so the fit is taken to the limit of precision.
 _CHEAP_ROWS = 500_000
+_CHEAP_NUMBERS = 20_000_000
 
 _Problem = TypeVar("_Problem", bound="Problem")
 
@@ -116,7 +118,19 @@ class Problem:
 
     @property
     def passes_are_cheap(self) -> bool:
-        return self.centers.census.stored_rows < _CHEAP_ROWS
+        rows, columns = self.centers.census.stored_rows, len(self.centers.layout.dense_columns)
+        return rows < _CHEAP_ROWS and rows * columns < _CHEAP_NUMBERS
+
+    @property
+    def is_exacting(self) -> bool:
+        """Whether the last digits are worth a pass."""
+        return self.passes_are_cheap or bool(self.settings.control.tolerance)
+
+    def may_end_roughly(self, information: Information) -> bool:
+        """Whether standard errors may come from a Hessian like this one, in single precision."""
+        return not self.is_exacting and may_be_rough(
+            self.likelihood, information, self.free, FOR_STANDARD_ERRORS
+        )
 
     @property
     def tolerance(self) -> float:

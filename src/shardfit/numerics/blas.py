@@ -1,4 +1,4 @@
-"""Keeping BLAS to one thread, since its others spin after each product and starve our own."""
+"""BLAS's kernels, and keeping it to one thread: its others spin and starve our own."""
 
 import contextlib
 import functools
@@ -8,11 +8,18 @@ from collections.abc import Iterator
 from threadpoolctl import ThreadpoolController
 
 _LARGE_ORDER = 1500  # Such a matrix repays several threads.
+_AVX512 = ("SkylakeX", "Cooperlake", "SapphireRapids")
 
 
 @functools.cache
 def _libraries() -> ThreadpoolController:
     return ThreadpoolController()
+
+
+@functools.cache
+def has_small_kernels() -> bool:
+    """With AVX-512, OpenBLAS multiplies small matrices without first copying them."""
+    return any(each.get("architecture") in _AVX512 for each in _libraries().info())
 
 
 class _OneThread:

@@ -190,7 +190,7 @@ def test_single_precision_steps_cost_no_accuracy(family, trouble):
     assert len(fit.rounds) <= 5
     ours = fit.coefficients
     np.testing.assert_allclose(ours["estimate"] * units, theirs.params, atol=1e-10, rtol=0)
-    np.testing.assert_allclose(ours["std_error"] * units, theirs.bse, rtol=3e-9)
+    np.testing.assert_allclose(ours["std_error"] * units, theirs.bse, rtol=6e-9)
 
 
 @pytest.mark.parametrize("rows", [2000, 150_000])

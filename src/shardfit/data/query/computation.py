@@ -16,6 +16,7 @@ from shardfit.formula.expressions import columns_of, evaluate_numbers
 
 _NEAR = 1e-12  # Far more than the last bit of a logarithm can grow to.
 _BY_LEVEL = {*COMPARISONS, "In"}
+_WITH_SCALARS = {*_BY_LEVEL, "Add", "Subtract", "Multiply", "Divide", "TryDivide"}
 
 
 class UnprovedError(DataError):
@@ -63,7 +64,11 @@ class Computation:
 
     def holds(self, rows: pa.RecordBatch) -> Any:
         """Where a condition is true, and so neither false nor null."""
-        return self(rows).fill_null(False).to_numpy(zero_copy_only=False)
+        values = self(rows)
+        known = values.fill_null(False) if values.null_count else values
+        # NumPy unpacks bits ten times as fast as Arrow.
+        bits = np.unpackbits(np.frombuffer(known.buffers()[1] or b"", np.uint8), bitorder="little")
+        return bits[known.offset : known.offset + len(known)].view(bool)
 
 
 def joined(function: str, conditions: list[Computation]) -> Computation:
@@ -97,9 +102,11 @@ def _evaluate(node: Computation, rows: pa.RecordBatch) -> Values:
     if function in ("And", "Or", "Coalesce", "CaseWhen"):
         return _in_turn(node, rows)
     last = () if node.value is None else (node.value,)
-    if function not in _BY_LEVEL:
+    if function not in _WITH_SCALARS:
         return OPERATIONS[function](*(_plain(_array(a, rows)) for a in arguments), *last)
     first, *others = _array(arguments[0], rows), *(_evaluate(a, rows) for a in arguments[1:])
+    if function not in _BY_LEVEL:
+        return OPERATIONS[function](*map(_plain, (first, *others)), *last)
     if pa.types.is_dictionary(first.type) and all(isinstance(o, pa.Scalar) for o in others):
         return OPERATIONS[function](first.dictionary, *others, *last).take(first.indices)
     if any(each.is_rounded for each in arguments):

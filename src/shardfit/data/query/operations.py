@@ -57,6 +57,8 @@ def _only(condition: Values, values: Values) -> Values:
 
 def _dividing(operation: Callable[[Values, Values], Values], strict: bool) -> Callable[..., Values]:
     def divide(a: Values, b: Values) -> Values:
+        if isinstance(b, pa.Scalar) and b.as_py():
+            return operation(a, b)
         is_zero = pc.and_(pc.equal(b, pa.scalar(0, b.type)), pc.is_valid(a))
         if strict and pc.any(is_zero).as_py():
             raise pa.ArrowInvalid("division by zero")

@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 from shardfit.data.parquet.source import ParquetSource
 from shardfit.data.query.computation import Computation, joined
 from shardfit.data.query.skipping import may_hold
-from shardfit.data.source import Piece, Source, first_rows
+from shardfit.data.source import Piece, Source, evenly, first_rows
 
 _GLANCES = 3
 _GLANCE_ROWS = 2048
+_MOST_STRETCH = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,5 +107,7 @@ class SelectedPiece:
         return self.piece.rows
 
     def batches(self, batch_rows: int, enough: int | None = None) -> Iterator[pa.RecordBatch]:
-        read = self.piece.batches(batch_rows, enough and math.ceil(enough / self.share))
-        return filter(len, map(self.selection, read))
+        # Longer batches leave about as many rows, and so no more blocks than they need.
+        length = int(batch_rows / max(self.share, 1 / _MOST_STRETCH))
+        read = self.piece.batches(length, enough and math.ceil(enough / self.share))
+        return (some for kept in map(self.selection, read) for some in evenly(kept, batch_rows))

@@ -19,7 +19,7 @@ from shardfit.engines.base import Executor, Plan, Receive, Send, SourceDataset, 
 from shardfit.engines.groups import Fragments, StoredGroups
 from shardfit.engines.local.shards import SpoolKeeper, on_threads
 from shardfit.engines.local.threads import cores, in_threads, until_stopped
-from shardfit.engines.parts import Chunk, PiecePart, deal, head, parts_of, sample_quotas
+from shardfit.engines.parts import Chunk, PiecePart, deal, head, joined, parts_of, sample_quotas
 from shardfit.engines.shards import StoredShards
 from shardfit.engines.spool import Held, MemoryBudget, Spool, kept_in_memory
 from shardfit.engines.work import Answer, merge_into
@@ -192,7 +192,7 @@ class LocalEngine(Executor):
 
 def holding(batches: Sequence[pa.RecordBatch]) -> tuple[Executor, int]:
     """An engine over a sample, and the sample's bytes."""
-    pieces = [TablePiece(pa.Table.from_batches([batch]), 0, 0) for batch in batches]
+    pieces = [TablePiece(table, 0, 0) for table in joined(batches, cores())]
     engine = LocalEngine(pieces, batches[0].num_columns if batches else 0, ["sample"], Control())
     return engine, sum(batch.nbytes for batch in batches)
 

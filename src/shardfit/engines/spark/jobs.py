@@ -6,6 +6,7 @@ import gc
 import pickle
 import sys
 import warnings
+import zipimport
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -52,15 +53,22 @@ class _Reply:
             outcome = error
         for _ in batches:  # Spark reuses a Python worker only if it read all its input.
             pass
-        _exempt_from_collection(len(sys.modules))
+        _settle_imports(len(sys.modules))
         yield wire.task_number() // _FAN_IN, outcome
 
 
 @functools.cache
-def _exempt_from_collection(imports: int) -> None:
-    """Spark collects garbage after each task, and sweeping the imported modules takes 30 ms."""
+def _settle_imports(imports: int) -> None:
+    """Spare later tasks the time that Spark spends on what a worker has imported.
+
+    It sweeps the modules for garbage (30 ms), and older versions read each zip file's index anew
+    for every package in it (100 ms). Python makes an importer again when it needs one.
+    """
     gc.collect()
     gc.freeze()
+    for path, importer in list(sys.path_importer_cache.items()):
+        if isinstance(importer, zipimport.zipimporter):
+            del sys.path_importer_cache[path]
 
 
 def _add(messages: Iterable[tuple[int, Outcome]]) -> dict[int, Any]:

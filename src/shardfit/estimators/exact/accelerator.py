@@ -19,8 +19,10 @@ _WORTH_GUIDING = 1e-4  # After a smaller step, Newton's method needs no help.
 _GUIDE_TOLERANCE = 0.025  # That step is taken too, which leaves less than the sample's own error.
 _GUIDE_STEPS = 8  # A sample that needs more is no guide.
 _LONGEST_UNCHECKED = 2e-3  # Its square, the error left by a Newton step, is about the tolerance.
-_MOST_TILT = 1.0  # No column reweights a row by more than a factor of e.
-_TOLERANCES = 2  # The relative error allowed in a standard error, in units of the tolerance.
+_MOST_TILT = 1.5  # The most that one column adds to a row's weight, as a share.
+_MOST_GROWTH = 3.0  # Of a column's curvature in one step. Beyond it, no rule of thumb holds.
+_MOST_DOUBT = 4e-5  # The relative error allowed in a standard error.
+_TOLERANCES = 2  # The same in an exacting fit, in units of its tolerance.
 
 
 class Surrogate:
@@ -85,7 +87,21 @@ class Surrogate:
         """A better next estimate than Newton's."""
         objective = self.matched_at(point)
         best = minimise(objective, point, min(_GUIDE_TOLERANCE, point.change / 2), _GUIDE_STEPS)
-        return None if best is None else best.target
+        return None if best is None else best.target - self._gap_growth(point, best)
+
+    def _gap_growth(self, point: Point, best: Point) -> Array:
+        """What a step to `best` loses by taking the gap between the Hessians to be constant.
+
+        A level's part of the gap grows with its curvature, and a rare level's may move far.
+        """
+        gap, move = point.information - self._hessian(point.beta), best.target - point.beta
+        with np.errstate(all="ignore"):
+            growth = best.information.diagonal() / point.information.diagonal()
+            growth /= np.median(np.nan_to_num(growth, nan=1.0))
+        growth = np.where((growth < _MOST_GROWTH) & (growth > 1 / _MOST_GROWTH), growth, 1.0)
+        pull = growth * (gap @ (np.sqrt(growth) * move)) - gap @ move
+        shift = best.information.solve(pull, self._solver.free)
+        return 0 * move if shift is None else shift
 
 
 class Accelerator(Surrogate):
@@ -112,14 +128,15 @@ class Accelerator(Surrogate):
         """
         if previous is None:
             return self._from_stages(point)
-        free, family = self._solver.free, self._solver.family
+        problem, free, family = self._problem, self._solver.free, self._solver.family
         # Otherwise the dispersion or the expected Hessian needs a pass anyway.
         is_enough = family.is_canonical and not family.estimates_dispersion
         if not (self._is_trusted and is_enough) or point.change > _LONGEST_UNCHECKED:
             return None
         if (inverse := point.information.inverse_block(free)) is None:
             return None
-        here = self._hessian(point.beta, exactly=True)
+        exactly = not problem.may_end_roughly(point.information)
+        here = self._hessian(point.beta, exactly)
         miss = point.information - previous.information - (here - self._hessian(previous.beta))
         with threads_for(len(free)):
             shifts = np.einsum("ij,ij->j", miss @ inverse, inverse)[free]
@@ -129,9 +146,12 @@ class Accelerator(Surrogate):
         gain = point.decrement / max(previous.decrement, np.finfo(float).tiny)
         shrinkage = max(point.change / previous.change, np.sqrt(abs(gain)))
         doubt = max(error * shrinkage, _mismatch(point, here) ** 2 * point.change)
-        if not doubt <= _TOLERANCES * self._problem.tolerance:
+        # The step is off by the same share of its length in standard errors.
+        length = np.sqrt(abs(point.decrement) / min(problem.centers.row_weight, 1.0))
+        allowed = _TOLERANCES * problem.tolerance if problem.is_exacting else _MOST_DOUBT
+        if not (doubt <= allowed and doubt * length <= _MOST_DOUBT):
             return None
-        drift = self._hessian(point.target, exactly=True) - here
+        drift = self._hessian(point.target, exactly) - here
         step = point.step - inverse @ (drift @ point.step) / 2
         return replace(point, step=step, hessian=point.information + drift)
 

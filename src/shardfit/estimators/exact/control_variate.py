@@ -26,7 +26,7 @@ _SPREADS = 4.5  # The error's own standard deviations that must fit within that.
 _LEAST_BLOCKS = 12  # Fewer would misjudge their spread.
 _MOST_REACH = 2.0  # How much farther out than in the first stage a column may go.
 _MOST_MISMATCH = 0.05  # Of the Hessians. Sorted rows differ by more, and random ones by far less.
-_LONGEST_LAST_STEP = 2e-5  # Standard errors are measured before it, and are off by half as much.
+_LONGEST_LAST_STEP = 1e-4  # Standard errors are measured before it, and are off by half as much.
 
 
 def by_sample(problem: Problem, stages: tuple[Stage, ...], beta: Array) -> DerivativeSums:
@@ -74,7 +74,8 @@ def _remainders(
     problem: Problem, stages: tuple[Stage, ...], beta: Array, weight: float, counts_itself: bool
 ) -> Remainders:
     anchors, weights = np.array([s.beta for s in stages]), np.array([s.weight for s in stages])
-    return Remainders(problem.family, beta, anchors, weights / weight, counts_itself)
+    rough = bool(problem.pilot and problem.pilot.rough)
+    return Remainders(problem.family, beta, anchors, weights / weight, counts_itself, rough)
 
 
 def _mismatch(problem: Problem, stages: tuple[Stage, ...], beta: Array) -> float:

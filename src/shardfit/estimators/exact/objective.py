@@ -31,6 +31,7 @@ class PooledLoss:
         self.steps = self._next_proof = 0
         # Standard errors need the expected Hessian, so the pass that should be the last uses it.
         self._uses_expected = False
+        self._is_rough = False  # Whether the last Hessian is.
 
     def __call__(self, beta: Array) -> Point:
         point_from = functools.partial(self._boundary.point, self._solver)
@@ -39,6 +40,7 @@ class PooledLoss:
     def _ask(self, request: Derivatives) -> DerivativeSums:
         hessian = "expected" if self._uses_expected else request.hessian
         request = replace(request, hessian=hessian, measures=True, edge=self._boundary.width)
+        request = replace(request, rough=self._is_rough)
         directions = self._proof.directions if self._proof else ()
         self._sums = self._problem.null.ask_with(Remaining(request, directions))
         return self._sums
@@ -51,6 +53,7 @@ class PooledLoss:
             self._sums = control_variate.by_sample(problem, pilot.stages, start)
             point = self._solver.point_from(start, self._sums)
             if point.change < 1:  # It is no true point, so it neither ends nor bars a step.
+                self._is_rough = pilot.rough
                 return replace(point, loss=_ROUGH_LOSS * point.loss, change=max(point.change, 1e-3))
         if start is None and pilot and pilot.pooled and pilot.beta is not None:
             start, self._sums = pilot.beta, pilot.pooled  # The survey has made this pass.
@@ -61,8 +64,8 @@ class PooledLoss:
                 and point.decrement < point.loss
             ):
                 return replace(point, change=0.0)  # Its step is exact, and costs no digits.
-            # Standard errors never come from a rough Hessian.
-            if np.isfinite(point.loss) and not (pilot.rough and point.change <= problem.tolerance):
+            if np.isfinite(point.loss):
+                self._is_rough = pilot.rough
                 return point
         return first_valid(
             self, starts(problem.centers, self._solver, problem.null, start), problem.family
@@ -74,6 +77,10 @@ class PooledLoss:
         is_nearly_there = point.change <= problem.tolerance**0.5 and not self._uses_expected
         self._uses_expected = is_nearly_there and not (
             problem.family.is_canonical or self._boundary.width
+        )
+        # Later steps may be those of separation, whose proof needs every digit.
+        self._is_rough = (
+            self._is_rough and self.steps == 1 and problem.may_end_roughly(point.information)
         )
         if accelerator and not self._boundary.width and (better := accelerator.step(self, point)):
             return better
@@ -113,7 +120,9 @@ class PooledLoss:
             edge = self._boundary.edge(point.target, rows)
         beta, sums, information = point.target, self._sums, point.information
         deviance = max(2 * point.loss - point.decrement, 0.0 if family.is_likelihood else -np.inf)
-        if edge or not (family.is_canonical or self._uses_expected):
+        is_too_rough = self._is_rough and not problem.may_end_roughly(information)
+        self._is_rough = False
+        if edge or is_too_rough or not (family.is_canonical or self._uses_expected):
             sums = self._ask(Derivatives(family, beta, "expected"))
             information = sums.hessian.information()
         if edge:  # Any curvature across the edge gives the same variances along it.

@@ -8,11 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from shardfit.design.conditioning import set_by_levels
 from shardfit.design.inputs import Inputs
+from shardfit.design.likelihood import Likelihood
 from shardfit.design.vetting import levels_found, vet
 from shardfit.estimators.problem import Pilot, Problem, Settings
+from shardfit.estimators.roughness import FOR_STANDARD_ERRORS, FOR_STEPS, may_be_rough
 from shardfit.estimators.setup.local_start import with_local_start
 from shardfit.estimators.setup.null_model import NullModel
 from shardfit.estimators.setup.rank import Scales, centred, decorrelated, refined, stand_ins
@@ -21,8 +24,8 @@ from shardfit.estimators.setup.stages import first_share, survey_in_stages
 from shardfit.estimators.setup.survey import problem_of, set_up_pooled, solver_of, surveyed
 from shardfit.formula.expressions import column_suffixes
 from shardfit.numerics import Array
+from shardfit.numerics.information import Information
 from shardfit.numerics.line_search import Point
-from shardfit.numerics.linear import invert_free
 from shardfit.numerics.newton import minimise
 from shardfit.protocol.centers import Centers, RawCenters
 from shardfit.protocol.request import Replies, Tally, Together
@@ -35,9 +38,6 @@ _SHARP = 0.02  # A mean squared error of the linear predictor from which two pas
 _SHARP_NUMBERS = 12_000_000  # 96 MB, the most for a sample that is enlarged to be so sharp.
 # A mean loss this many times the sample's null loss shows that it is unlike the rest.
 _MISLED = 3.0
-_WORTH_ROUGHNESS = 24  # Dense columns. With fewer, the Hessian is little of a pass's work.
-_TINY_SQUARES = 1e-15  # Smaller ones come near underflow in single precision.
-_MOST_INFLATION = 1000.0  # Of a variance, by the other columns. It leaves four of seven digits.
 
 
 def set_up_with_pilot(centers: RawCenters, settings: Settings) -> Problem:
@@ -137,10 +137,13 @@ def _fit_pilot(
     if len(solver.free) > WIDEST_FIT or is_one_outcome or sample.family.is_survival:
         return None
     rows = sample.census.stored_rows
+    likelihood = Likelihood(sample.family, sample.layout)
+    # The cross-product stands for each predictor's Hessian.
+    each = [gram] * sample.family.predictors + [1.0] * len(sample.family.scalars)
     rough = (
         rows > _ROWS / 2
         and not sample.family.is_quadratic
-        and _suits_single_precision(gram, free, sample)
+        and may_be_rough(likelihood, Information.dense(block_diag(*each)), solver.free, FOR_STEPS)
     )
     loss = RidgeLoss.of(sample, solver, gram.diagonal() / rows, rough)
     if not (found := loss.minimum(guess.mean_offset)):
@@ -157,7 +160,11 @@ def _fit_pilot(
     share = all_rows and first_share(all_rows, sample, best.information, solver.free)
     if share or sample.family.is_quadratic:
         constants = NullModel(sample, sample.family, guess.mean_offset).best_constants()
-        return replace(pilot, null_constants=constants, first_share=share or None)
+        # Stages may give the standard errors, so they leave a margin for the sample's misjudging.
+        rough = rough and may_be_rough(
+            likelihood, best.information, solver.free, FOR_STANDARD_ERRORS / 2
+        )
+        return replace(pilot, rough=rough, null_constants=constants, first_share=share or None)
     return pilot
 
 
@@ -179,15 +186,3 @@ def _sample_rows(inputs: Inputs) -> int:
     width = sum(math.prod(widths.get(name, 1) for name in p.variables) for p in formula.products)
     rows = _ROWS * (2 if any(v.is_factor for v in formula.predictors) else 1)
     return min(rows, _NUMBERS // max(len(inputs.columns), width))
-
-
-def _suits_single_precision(gram: Array, free: Array, sample: Centers) -> bool:
-    """Whether there are enough dense columns to gain, and none is tiny or nearly collinear."""
-    layout = sample.layout
-    dense = layout.dense_columns[free[layout.dense_columns]]
-    is_wide = len(dense) * sample.family.predictors >= _WORTH_ROUGHNESS
-    inverse = invert_free(gram, free) if is_wide else None
-    if inverse is None:
-        return False
-    squares, inverses = gram.diagonal()[dense], inverse.diagonal()[dense]
-    return bool(squares.min() > _TINY_SQUARES and (squares * inverses).max() < _MOST_INFLATION)

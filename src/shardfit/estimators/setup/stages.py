@@ -20,11 +20,7 @@ from shardfit.protocol.request import Replies, Tally
 from shardfit.protocol.requests.derivatives import Derivatives, DerivativeSums, NullLoss
 from shardfit.protocol.solver import NewtonSolver
 
-_FIRST_SHARES = (
-    1 / 8,
-    1 / 4,
-    3 / 8,
-)  # Of the rows. That stage is read twice, so more saves little.
+_FIRST_SHARES = (1 / 8, 1 / 4, 3 / 8)  # That stage is read twice, so more saves little.
 _LEAST_PIECES = 4  # In the first stage, whose blocks must show their own spread.
 _LEAST_ROWS = 800_000  # A dozen blocks.
 _HOPED_ERROR = 2e-5  # In standard errors. Five times as much is allowed.
@@ -69,8 +65,8 @@ def survey_in_stages(
     beta, constants, share = pilot.beta, pilot.null_constants, pilot.first_share
     stages, total = list[Stage](), Replies()
     for portion in itertools.pairwise((0.0, share, share**0.5, 1.0)):
-        requests = {"own": Derivatives(solver.family, beta, measures=True), **also}
-        requests["null"] = NullLoss(solver.family, constants)
+        derivatives = Derivatives(solver.family, beta, measures=True, rough=pilot.rough)
+        requests = {"own": derivatives, **also, "null": NullLoss(solver.family, constants)}
         centers, replies = replace(raw, portion=portion).survey(pilot.sample.design, **requests)
         if not raw.piece_rows:
             return None

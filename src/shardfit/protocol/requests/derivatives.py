@@ -16,6 +16,7 @@ from shardfit.protocol.request import Disclosure, OnAlteredRows, Sums, Tally
 
 # "steering" is positive where the observed one is not, so that a step still goes downhill.
 Curvature = Literal["observed", "expected", "steering"]
+_LEAST_FACTOR = 0.1
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Derivatives(Tally[DerivativeSums]):
     beta: Array
     hessian: Curvature = "observed"
     measures: bool = False  # Whether to add what the dispersion and the AIC need.
-    rough: bool = False  # Whether the Hessian only steers a step, so that seven digits will do.
+    rough: bool = False  # Whether six digits will do for the Hessian.
     edge: float = 0.0  # Rows this near an edge add no curvature, which may be infinite there.
     label = "gradient and Hessian"
     discloses = Disclosure.SUMS
@@ -113,12 +114,13 @@ def _by_outcome(block: Block, count: int) -> Block | None:
 
 @dataclass(frozen=True)
 class Tilted(OnAlteredRows[DerivativeSums]):
-    """Each row's weight is multiplied by exp(x' tilt)."""
+    """Each row's weight is multiplied by 1 + x' tilt, and stays positive."""
 
     tilt: Array
 
     def altered(self, block: Block) -> Block:
-        return block.having(weights=block.weighted(np.exp(block.times(self.tilt))))
+        factors = np.maximum(1 + block.times(self.tilt), _LEAST_FACTOR)
+        return block.having(weights=block.weighted(factors))
 
 
 @dataclass

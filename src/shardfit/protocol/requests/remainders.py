@@ -28,6 +28,7 @@ class Remainders(Tally[RemainderSums]):
     anchors: Array
     multiples: Array
     counts_itself: bool  # Whether the rows' own loss is added.
+    rough: bool = False  # As in `Derivatives`.
     label = "remainders"
     discloses = Disclosure.SUMS
 
@@ -51,4 +52,4 @@ class Remainders(Tally[RemainderSums]):
         reply.total.loss += loss.sum()
         reply.total.curvature += curvature.sum()
         reply.total.gradient += block.transpose_times(slope)
-        reply.total.hessian.add(block, curvature)
+        reply.total.hessian.add(block, curvature, self.rough)

@@ -15,7 +15,6 @@ from pyspark.sql import DataFrame
 
 from shardfit.data.query.computation import Computation, UnprovedError, joined
 from shardfit.data.query.selection import Selection
-from shardfit.engines.spark.crossing import by_position
 from shardfit.engines.spark.plans.plan import (
     ParquetPlan,
     arrow_type,
@@ -47,10 +46,11 @@ _STEPS = {
 
 
 def classic_plan(frame: DataFrame, columns: Sequence[str]) -> ParquetPlan:
-    names = frame.columns
-    if set(columns) != set(names):  # Spark then drops whatever only the other columns need.
-        frame = by_position(frame).selectExpr(*(f"c{names.index(name)}" for name in columns))
-        names = list(columns)
+    # Spark then leaves out whatever only the other columns need. It ignores their case.
+    used = {name.casefold() for name in columns}
+    names = [name for name in frame.columns if name.casefold() in used]
+    if others := [name for name in frame.columns if name.casefold() not in used]:
+        frame = frame.drop(*others)
     steps = [_physical(frame)]
     while (name := steps[-1].nodeName()) in ("Project", "Filter"):
         steps.append(steps[-1].child())
@@ -58,20 +58,20 @@ def classic_plan(frame: DataFrame, columns: Sequence[str]) -> ParquetPlan:
     if scan.getClass().getName() != "org.apache.spark.sql.execution.FileSourceScanExec":
         name = scan.getClass().getSimpleName().removesuffix("Exec")
         raise unproved(_STEPS.get(name, f"the step {name}"))
-    *above, leaf = json.loads((steps[0] if steps else scan).toJSON())
-    _require_plain_parquet(frame, scan, leaf)
+    _require_plain_parquet(frame, scan)
 
-    outputs, conditions = [tree[0] for tree in leaf["output"]], []
-    fields = json.loads(scan.schema().json())["fields"]  # The plan's JSON leaves out metadata.
-    known: Known = {_id(n): _stored(field) for n, field in zip(outputs, fields, strict=True)}
-    for step, node in zip(reversed(steps), reversed(above), strict=True):
-        if "condition" in node:
-            conditions.append(_translated(iter(node["condition"]), step.condition, known))
+    outputs, conditions = _printed(scan.output()), []
+    fields = json.loads(scan.schema().json())["fields"]
+    known: Known = {_id(text): _stored(field) for text, field in zip(outputs, fields, strict=True)}
+    for step in reversed(steps):
+        if step.nodeName() == "Filter":
+            conditions.append(_computed(step.condition(), known))
             continue
-        outputs = [tree[0] for tree in node["projectList"]]
-        for at, tree in enumerate(node["projectList"]):
-            java = _child(step.projectList, at)
-            known[_id(tree[0])] = _given(_translated(iter(tree), java, known))
+        given, outputs, inputs = set(outputs), _printed(step.projectList()), dict(known)
+        for at, text in enumerate(outputs):
+            if text not in given:
+                known[_id(text)] = _given(_computed(step.projectList().apply(at), inputs))
+        outputs = _printed(step.output())
     by_name = dict(zip(names, outputs, strict=True))
     selection = Selection(
         {name: known[_id(by_name[name])]() for name in columns},
@@ -106,14 +106,15 @@ def _file_index(java: Any, plan: Any) -> int | None:
     return int(java.System.identityHashCode(leaf.relation().location()))
 
 
-def _require_plain_parquet(frame: DataFrame, scan: Any, leaf: Node) -> None:
+def _require_plain_parquet(frame: DataFrame, scan: Any) -> None:
     relation, setting = scan.relation(), frame.sparkSession.conf.get
     if (
         relation.fileFormat().getClass().getName() != _SOURCES + "parquet.ParquetFileFormat"
         or relation.location().getClass().getName() not in _INDEXES
     ):
         raise unproved(_STEPS["BatchScan"])
-    if re.search("Subquery|DynamicPruning", json.dumps(leaf["partitionFilters"])):
+    filters = _items(scan.partitionFilters())
+    if any(re.search("Subquery|DynamicPruning", each.toJSON()) for each in filters):
         raise unproved("a subquery")
     plugins = [setting(f"spark.sql.{name}", "") for name in ("extensions", "catalog.spark_catalog")]
     names = (name.strip() for name in ",".join(filter(None, plugins)).split(","))
@@ -129,8 +130,21 @@ def _require_plain_parquet(frame: DataFrame, scan: Any, leaf: Node) -> None:
         )
 
 
-def _id(node: Node) -> int:
-    return int(node["exprId"]["id"])
+def _printed(expressions: Any) -> list[str]:
+    """In one call. The whole plan as JSON would be slower, since long replies stall for 40 ms."""
+    texts = expressions.mkString("\0").split("\0") if (count := expressions.size()) else []
+    if len(texts) != count:
+        raise unproved("a name or a text with a NUL character")
+    return texts
+
+
+def _id(text: str) -> int:
+    """Of a column that prints as `name#id`, with an `L` if it is a long."""
+    return int(text.rpartition("#")[2].removesuffix("L"))
+
+
+def _computed(expression: Any, known: Known) -> Computation:
+    return _translated(iter(json.loads(expression.toJSON())), lambda: expression, known)
 
 
 def _given(node: Computation) -> Callable[[], Computation]:
@@ -157,7 +171,7 @@ def _translated(nodes: Iterator[Node], fetch: Callable[[], Any], known: Known) -
     node = next(nodes)
     function = node["class"].removeprefix("org.apache.spark.sql.catalyst.expressions.")
     if function == "AttributeReference":
-        return known[_id(node)]()
+        return known[int(node["exprId"]["id"])]()
     if function == "Alias":
         return _translated(nodes, lambda: fetch().child(), known)
     java = fetch()
