@@ -1,10 +1,11 @@
 """From a path, glob or URI to the data files that it stands for."""
 
+import functools
 import os
 import posixpath
 import re
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType, LocalFileSystem
 
@@ -13,6 +14,7 @@ from shardfit.data.commits import uncommitted
 from shardfit.data.copies import Fingerprint
 from shardfit.data.location import Location, reaching
 from shardfit.data.scan import DataFile, Scan, modified_time
+from shardfit.data.small_reads import SmallReads
 from shardfit.data.table_logs import LOGS, folders_above, refuse_table_logs
 from shardfit.errors import DataError, UnreachableError
 
@@ -74,17 +76,25 @@ def named_files(root: str, uris: Sequence[str]) -> list[DataFile]:
     if not all(uri.startswith(host + "/") for uri in uris):
         raise UnreachableError("The files are in several stores.")
 
-    def describe(uri: str) -> DataFile:
-        path = base.rstrip("/") + uri[len(host) :]
-        with reaching(uri):
-            if not (entry := filesystem.get_file_info(path)).is_file:
-                raise FileNotFoundError("this machine does not see it")
-            fingerprint = None if host else Fingerprint.of(path, len(uris))
-        label, modified = uri[len(root) :].lstrip("/"), modified_time(filesystem, entry)
-        return DataFile(filesystem, path, uri, label, (), entry.size, modified, fingerprint)
+    paths = [base.rstrip("/") + uri[len(host) :] for uri in uris]
+    each: Any = SmallReads(remote=True).map if host else map
+    found = each(functools.partial(_size_and_time, filesystem), [*zip(paths, uris, strict=True)])
 
-    with ThreadPoolExecutor(16 if host else 1) as pool:
-        return list(pool.map(describe, uris))
+    def describe(path: str, uri: str, known: tuple[int, int | None]) -> DataFile:
+        with reaching(uri):
+            fingerprint = None if host else Fingerprint.of(path, len(uris))
+        label = uri[len(root) :].lstrip("/")
+        return DataFile(filesystem, path, uri, label, (), *known, fingerprint)
+
+    return list(map(describe, paths, uris, found))
+
+
+def _size_and_time(filesystem: FileSystem, place: tuple[str, str]) -> tuple[int, int | None]:
+    path, uri = place
+    with reaching(uri):
+        if not (entry := filesystem.get_file_info(path)).is_file:
+            raise FileNotFoundError("this machine does not see it")
+    return entry.size, modified_time(filesystem, entry)
 
 
 def _uri_prefix(uri: str, inner: str) -> str:

@@ -13,8 +13,6 @@ from shardfit.data.tables.masks import RowMask
 from shardfit.data.tables.schema import DeclaredColumn
 from shardfit.errors import DataError, UnreachableError
 
-REMOTE_THREADS = 64
-
 
 @dataclass(frozen=True)
 class DataFile:
@@ -36,14 +34,23 @@ class DataFile:
         return isinstance(self.filesystem, LocalFileSystem)
 
     @contextmanager
-    def open(self) -> Iterator[pa.NativeFile]:
-        """Open the file, and make sure before and after that it is the one that was listed."""
-        self._require_unchanged()
-        with reaching(self.uri), reading(self.uri):
-            stream = self.filesystem.open_input_file(self.path)
-        with reading(self.uri), stream:
-            yield stream
-        self._require_unchanged()
+    def open(self, is_glance: bool = False) -> Iterator[pa.NativeFile]:
+        """Open the file, and make sure before and after that it is the one that was listed.
+
+        A glance leaves that to the reading of its rows, unless it fails.
+        """
+        if not is_glance:
+            self._require_unchanged()
+        try:
+            with reaching(self.uri), reading(self.uri):
+                stream = self.filesystem.open_input_file(self.path)
+            with reading(self.uri), stream:
+                yield stream
+        except Exception:
+            self._require_unchanged()
+            raise
+        if not is_glance:
+            self._require_unchanged()
 
     def _require_unchanged(self) -> None:
         with reaching(self.uri), reading(self.uri):
@@ -81,6 +88,7 @@ class Scan:
     columns: Mapping[str, str] | None = None
     row_masks: Mapping[int, RowMask] = field(default_factory=dict)
     skipped: Sequence[DataFile] = ()
+    declared: Mapping[str, DeclaredColumn] | None = None
 
     def keeping(self, places: Sequence[int]) -> "Scan":
         """The scan of the files at these positions."""
@@ -93,16 +101,9 @@ class Scan:
             skipped=[*self.skipped, *(f for at, f in enumerate(self.files) if at not in kept)],
         )
 
-    declared: Mapping[str, DeclaredColumn] | None = None
-
     @property
     def remote(self) -> bool:
         return not self.files[0].local
-
-    @property
-    def reading_threads(self) -> int:
-        """For small reads. Remote ones wait on the network; local ones mostly on each other."""
-        return REMOTE_THREADS if self.remote else 2
 
 
 def modified_time(filesystem: FileSystem, entry: FileInfo) -> int | None:

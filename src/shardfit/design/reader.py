@@ -1,7 +1,9 @@
 """From a batch of raw rows to a block that can be fitted, setting aside the rows that cannot."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +29,14 @@ ROW_BITS = 40  # A row's number has its partition above these bits.
 _CHECKED_ROWS = 16  # A wrong derivative in a user's loss shows in almost any row.
 
 
+class Stretch(NamedTuple):
+    """Where some consecutive rows of a batch come from."""
+
+    partition: int
+    first_row: int
+    rows: int
+
+
 def columns_of_batch(batch: pa.RecordBatch) -> dict[str, pa.Array]:
     return dict(zip(batch.schema.names, batch.columns, strict=True))
 
@@ -38,7 +48,8 @@ class Reader:
     counting: bool = True  # Whether blocks come with a census.
     spotless: bool = False  # Whether a census found no missing value, so none need be sought.
 
-    def __call__(self, batch: pa.RecordBatch, partition: int, first_row: int) -> Block:
+    def __call__(self, batch: pa.RecordBatch, stretches: Sequence[Stretch] = ()) -> Block:
+        stretches = stretches or [Stretch(0, 0, batch.num_rows)]
         inputs, columns = self.inputs, columns_of_batch(batch)
         frame = self.design.frame(inputs.variables, columns, batch.num_rows)
         missing, infinite = ({}, {}) if self.spotless else frame.gaps()
@@ -56,7 +67,7 @@ class Reader:
             vectors[f"effect{place}"], absences = effect_keys(effect, crossed)
             pairs = zip(effect.variables, absences, strict=True)
             missing |= {variable.name: absent for variable, absent in pairs if absent.any()}
-        vectors.update(self._numbering(frame.rows, partition, first_row))
+        vectors.update(self._numbering(stretches))
 
         usable = np.ones(frame.rows, bool)
         for mask in (*missing.values(), *unseen.values()):
@@ -85,7 +96,7 @@ class Reader:
         block = self.design.block(frame).having(**vectors)
         if census is None:
             return block
-        if first_row == 0:
+        if stretches[0].first_row == 0:
             # A user's loss is tried both near each response and near zero.
             y = block.y[:_CHECKED_ROWS]
             inputs.family.check(np.tile(y, 2), np.concatenate([y, 0 * y]))
@@ -94,7 +105,7 @@ class Reader:
             refuse_many_outcomes(name, len(census.levels[name]))
             weights = np.bincount(frame.codes[name], block.weights)
             census.outcomes = {frame.levels[name][at]: weights[at] for at in weights.nonzero()[0]}
-        census.centers, examples = _count_by_center(block, partition)
+        census.centers, examples = _count_by_center(block, stretches, kept)
         for place, (effect, crossed) in enumerate([] if self.design.effects else effects):
             census.effects[effect.name] = LevelSet.of(
                 effect, vectors[f"effect{place}"], crossed, kept
@@ -146,11 +157,11 @@ class Reader:
             {"stratum": self.design.strata(frame)} if self.inputs.formula.strata else {}
         )
 
-    def _numbering(self, rows: int, partition: int, first_row: int) -> dict[str, Array]:
+    def _numbering(self, stretches: Sequence[Stretch]) -> dict[str, Array]:
         centers, vectors = self.inputs.centers, {}
         if self.inputs.numbered or isinstance(centers, RandomCenters):
-            start = (partition << ROW_BITS) + first_row
-            numbers = np.arange(start, start + rows)
+            starts = (((at << ROW_BITS) + first, rows) for at, first, rows in stretches)
+            numbers = np.concatenate([np.arange(start, start + rows) for start, rows in starts])
             if self.inputs.numbered:
                 vectors["row"] = numbers
             if isinstance(centers, RandomCenters):
@@ -201,14 +212,21 @@ class Reader:
         return census
 
 
-def _count_by_center(block: Block, partition: int) -> tuple[KeyedSums, Array]:
+def _count_by_center(
+    block: Block, stretches: Sequence[Stretch], kept: Array | None
+) -> tuple[KeyedSums, Array]:
     """The census's counts for each center in the block, and one row of each."""
     counts = (block.vectors.get("frequency"), block.weights, block.weighted(block.y), None)
-    if "center" not in block.vectors:
+    partitions, _, lengths = np.array(stretches, np.int64).T
+    if "center" in block.vectors:
+        by_row = block.vectors["center"]
+    elif (partitions != partitions[0]).any():
+        by_row = np.repeat(partitions, lengths)[slice(None) if kept is None else kept]
+    else:
         sums = [[len(block) if count is None else count.sum() for count in counts]]
-        keys = np.array([partition], np.int64)[: len(block)]
+        keys = partitions[:1][: len(block)]
         return KeyedSums(keys, np.array(sums, float)[: len(block)]), np.empty(0, int)
-    keys, codes = np.unique(block.vectors["center"], return_inverse=True)
+    keys, codes = np.unique(by_row, return_inverse=True)
     examples = np.empty(len(keys), np.intp)
     examples[codes] = np.arange(len(codes))
     by_key = np.column_stack([np.bincount(codes, count) for count in counts]).astype(float)

@@ -26,12 +26,13 @@ class Plan:
     only: int | None = None  # The one center whose rows are wanted.
     reply_bytes: int = 0  # Roughly, of a task's reply, if replies are summed.
     portion: Portion = WHOLE
+    by_center: bool = False  # Whether a part must hold no other center's rows.
 
     @classmethod
     def of(cls, task: Task) -> "Plan":
         request, layout = task.request, task.reader.design.layout if task.reader else None
         size = 0 if task.by_center else request.expected_bytes(layout)
-        return cls(request.needs_whole_center, task.only, size, task.portion)
+        return cls(request.needs_whole_center, task.only, size, task.portion, task.by_center)
 
 
 class Executor(ABC):

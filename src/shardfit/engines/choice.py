@@ -65,9 +65,11 @@ def _opened(
         return FrameDataset(data, control)
     if engine == "spark" or (engine is None and is_stored(data) and spark_is_running()):
         spark = spark_session()
+        from shardfit.engines.spark.jobs import small_reads_in_tasks
         from shardfit.engines.spark.opening import spark_dataset
 
-        return spark_dataset(spark, data, csv, control, where)
+        with small_reads_in_tasks(spark):
+            return spark_dataset(spark, data, csv, control, where)
     return LocalDataset(open_source(data, csv, where), control)
 
 

@@ -1,23 +1,25 @@
 """Dealing a source's pieces to tasks, and reading them there."""
 
+import contextlib
 import heapq
 import itertools
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from shardfit.data.source import Piece, first_rows
+from shardfit.data.small_reads import SmallReads
+from shardfit.data.source import Piece, evenly, first_rows
 from shardfit.design.block import Block, batch_rows
-from shardfit.design.reader import Reader
+from shardfit.design.reader import Reader, Stretch
 from shardfit.engines.base import Plan
 
 _ROWS_WORTH_A_TASK = 16_000
 _ROWS_WORTH_STRIPES = 200_000
 _MOST_STRIPES = 4
+_SHORT = 3  # A chunk of which a block would hold so many is worth copying into one.
 _GOLDEN = (5**0.5 - 1) / 2
 SAMPLE_PLACES = 8
 _SAMPLE_ROWS_PER_PLACE = 16_384
@@ -38,14 +40,41 @@ class RawPart:
     def blocks(self, reader: Reader) -> Iterator[Block]:
         # Splines and interactions can make a block far wider than its batch.
         most = batch_rows(len(reader.design.layout.dense_columns))
-        for batch, partition, first_row in self.batches():
-            rows = batch.num_rows
-            step = math.ceil(rows / math.ceil(rows / most)) if rows else 1
-            for start in range(0, rows, step):
-                rest = batch if step == rows else batch.slice(start, step)  # Slicing has a cost.
-                yield reader(rest, partition, first_row + start)
-                del rest
+        for batch, stretches in _joined(self.batches(), most):
+            yield reader(batch, stretches)
             del batch  # The next piece can then reuse this one's memory.
+
+
+def _joined(chunks: Iterable[Chunk], most: int) -> Iterator[tuple[pa.RecordBatch, list[Stretch]]]:
+    """Batches of a good length for arithmetic: long chunks are cut, and short ones are joined."""
+    short: list[Chunk] = []
+    rows = 0
+    for chunk in chunks:
+        batch, partition, first_row = chunk
+        if short and (rows + len(batch) > most or batch.schema != short[0].batch.schema):
+            yield from _as_one(short)
+            short, rows = [], 0
+        if len(batch) <= most // _SHORT:
+            short.append(chunk)
+            rows += len(batch)
+            continue
+        yield from _as_one(short)
+        short, rows = [], 0
+        for some in evenly(batch, most):
+            yield some, [Stretch(partition, first_row, len(some))]
+            first_row += len(some)
+            del some
+        del chunk, batch
+    yield from _as_one(short)
+
+
+def _as_one(chunks: list[Chunk]) -> list[tuple[pa.RecordBatch, list[Stretch]]]:
+    each = [(c.batch, [Stretch(*c[1:], len(c.batch))]) for c in chunks if len(c.batch)]
+    if len(each) > 1:
+        with contextlib.suppress(pa.ArrowException):  # Narrow codes may not hold all the levels.
+            (batch,) = pa.Table.from_batches([b for b, _ in each]).combine_chunks().to_batches()
+            return [(batch, [stretch for _, (stretch,) in each])]
+    return each
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +83,7 @@ class PiecePart(RawPart):
     columns: int
     stripe: int = 0  # Of every `stripes` batches, the one that is this part's.
     stripes: int = 1
+    remote: bool = False
 
     @property
     def center(self) -> int:
@@ -64,13 +94,20 @@ class PiecePart(RawPart):
         return sum(piece.rows for piece in self.pieces) // self.stripes
 
     def batches(self) -> Iterator[Chunk]:
-        for piece in self.pieces:
+        for piece, batches in zip(self.pieces, self._opened(), strict=True):
             first_row = piece.first_row
-            for index, batch in enumerate(piece.batches(batch_rows(self.columns))):
+            for index, batch in enumerate(batches):
                 if index % self.stripes == self.stripe:
                     yield Chunk(batch, piece.partition, first_row)
                 first_row += batch.num_rows
                 del batch  # The next piece can then reuse this one's memory.
+
+    def _opened(self) -> Iterable[Iterable[pa.RecordBatch]]:
+        """Small pieces in a store are fetched at once, since each is mostly waiting."""
+        length = batch_rows(self.columns)
+        if self.remote and len(self.pieces) > 1 and self.rows <= length:
+            return SmallReads(True, None).map(lambda p: list(p.batches(length)), self.pieces)
+        return (piece.batches(length) for piece in self.pieces)
 
 
 def parts_of(
@@ -87,12 +124,27 @@ def parts_of(
         return [part(tuple(run), columns) for _, run in by_partition]
     # A huge row group cannot be cut, so several workers decode it and share the arithmetic.
     spare = max(1, min(_MOST_STRIPES, workers // max(1, len(pieces))))
+    most = 0 if plan.by_center else min(batch_rows(columns), sum(p.rows for p in pieces) // workers)
     return [
-        part((piece,), columns, stripe, stripes)
-        for piece in pieces
-        for stripes in [spare if piece.rows > _ROWS_WORTH_STRIPES else 1]
+        part(run, columns, stripe, stripes)
+        for run in _runs(pieces, most)
+        for stripes in [spare if run[0].rows > _ROWS_WORTH_STRIPES else 1]
         for stripe in range(stripes)
     ]
+
+
+def _runs(pieces: Sequence[Piece], most: int) -> Iterator[tuple[Piece, ...]]:
+    """Neighbours that have at most so many rows together, and each larger piece by itself."""
+    run: list[Piece] = []
+    rows = 0
+    for piece in pieces:
+        if run and (not most or rows + piece.rows > most):
+            yield tuple(run)
+            run, rows = [], 0
+        run.append(piece)
+        rows += piece.rows
+    if run:
+        yield tuple(run)
 
 
 def _portion(pieces: Sequence[Piece], low: float, high: float) -> Sequence[Piece]:
@@ -138,11 +190,3 @@ def sample_quotas(pieces: Sequence[Piece], rows: int) -> list[tuple[Piece, int]]
 def head(quota: tuple[Piece, int]) -> list[pa.RecordBatch]:
     piece, rows = quota
     return list(first_rows(piece.batches(min(rows, 32_768), enough=rows), rows))
-
-
-def joined(batches: Sequence[pa.RecordBatch], tasks: int) -> Iterator[pa.Table]:
-    """As few tables as there are tasks, since each block costs some Python in every pass."""
-    most = -(-len(batches) // tasks) or 1
-    for start in range(0, len(batches), most):
-        for _, alike in itertools.groupby(batches[start : start + most], lambda b: b.schema):
-            yield pa.Table.from_batches(list(alike)).combine_chunks()

@@ -1,6 +1,5 @@
 """The table of methods: what each runs, and what it needs."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +18,7 @@ from shardfit.estimators.problem import Estimate, Problem, Settings
 from shardfit.estimators.rare_events import distributed
 from shardfit.estimators.rare_events.case_control import set_up_with_cases
 from shardfit.estimators.rare_events.subsample import subsample
+from shardfit.estimators.rare_events.thinning import set_up_thinned
 from shardfit.estimators.setup.pilot import set_up_with_pilot
 from shardfit.estimators.setup.survey import set_up_from_lead
 from shardfit.estimators.setup.transforms import with_states
@@ -50,9 +50,10 @@ def _pooled_fit(problem: Problem) -> Estimate:
 
 
 def _rare_event(
-    run: Callable[[Any], Estimate], cov_types: tuple[str, ...], compare: bool = True
+    run: Callable[[Any], Estimate],
+    cov_types: tuple[str, ...],
+    set_up: Callable[[RawCenters, Settings], Problem] = set_up_with_cases,
 ) -> Method:
-    set_up = functools.partial(set_up_with_cases, compare=compare)
     return Method(run, set_up, cov_types, needs_logistic=True, moves_rows=True)
 
 
@@ -68,7 +69,7 @@ METHODS = {
     "rmle": _rare_event(distributed.rmle, _POOLED),
     "us": _rare_event(distributed.us, _OWN),
     "ipw": _rare_event(distributed.ipw, _POOLED),
-    "subsample": _rare_event(subsample, _OWN, compare=False),
+    "subsample": _rare_event(subsample, _OWN, set_up_thinned),
 }
 
 

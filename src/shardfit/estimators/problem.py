@@ -2,7 +2,7 @@
 
 import functools
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -123,8 +123,9 @@ class Problem:
 
     @property
     def is_exacting(self) -> bool:
-        """Whether the last digits are worth a pass."""
-        return self.passes_are_cheap or bool(self.settings.control.tolerance)
+        """Whether the last digits are worth a pass. A leverage near 1 magnifies them."""
+        uses_leverage = self.settings.cov_type in ("HC2", "HC3", "CR3")
+        return self.passes_are_cheap or bool(self.settings.control.tolerance) or uses_leverage
 
     def may_end_roughly(self, information: Information) -> bool:
         """Whether standard errors may come from a Hessian like this one, in single precision."""
@@ -166,6 +167,10 @@ class Problem:
         solver = replace(self.solver, family=family or self.family)
         null = NullModel(centers, solver.family, self.null.mean_offset)
         return replace(self, centers=centers, solver=solver, null=null, pilot=None)
+
+    def extended(self, kind: type[_Problem], **more: Any) -> _Problem:
+        """As a kind of problem that has further fields."""
+        return kind(**{part.name: getattr(self, part.name) for part in fields(self)}, **more)
 
     @functools.cached_property
     def unmixing(self) -> sparse.csr_matrix:

@@ -83,7 +83,8 @@ class RawCenters:
 
     def reading(self, **inputs: Any) -> "RawCenters":
         """The same rows, with some of the inputs changed."""
-        return RawCenters(self.engine, replace(self.inputs, **inputs), self.ledger)
+        changed = replace(self.inputs, **inputs)
+        return RawCenters(self.engine, changed, self.ledger, portion=self.portion)
 
     def survey(self, design: Design, **also: Tally[Any]) -> tuple["Centers", Replies]:
         """Take the census under a design, and answer other requests in the same pass."""
@@ -97,7 +98,7 @@ class RawCenters:
 
     def surveyed_as(self, design: Design, census: Census) -> "Centers":
         reader = Reader(self.inputs, design, counting=False, spotless=not census.missing)
-        return Centers(self.engine, self.inputs, self.ledger, reader, census)
+        return Centers(self.engine, self.inputs, self.ledger, reader, census, portion=self.portion)
 
     @property
     def _portion_words(self) -> str:

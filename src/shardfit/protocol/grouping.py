@@ -13,7 +13,7 @@ from shardfit.design.reader import Reader
 from shardfit.numerics import Array
 
 _RUN_BYTES = (12 << 20, 64 << 20)  # Least and most: a run is sorted in memory.
-FRAGMENT_BYTES = 96 << 10  # Of a run for each group. Smaller messages are mostly overhead.
+FRAGMENT_BYTES = 192 << 10  # Of a run for each group. Smaller messages are mostly overhead.
 _GROUP_BYTES = (16 << 20, 64 << 20)  # Least and most: worth a task, yet held in memory.
 _USUAL_GROUPS = 1024  # Enough tasks to keep a cluster busy.
 _BLOCK_BYTES = 4 << 20  # Long enough that Python's cost for each block is negligible.

@@ -20,6 +20,7 @@ from shardfit.data.csv.text import Span
 from shardfit.data.csv.types import CsvColumn, infer_column
 from shardfit.data.hive import folder_columns, repeated
 from shardfit.data.scan import Scan
+from shardfit.data.small_reads import SmallReads
 from shardfit.data.source import Source, slices
 from shardfit.errors import DataError, listing
 from shardfit.formula.columns import require_column
@@ -92,7 +93,7 @@ class CsvSource(Source):
     def __init__(self, found: Scan, options: CsvOptions) -> None:
         self._options, self.remote = options, found.remote
         self.partitions = [file.label for file in found.files]
-        with ThreadPoolExecutor(found.reading_threads) as pool:
+        with ThreadPoolExecutor(SmallReads(found.remote).threads) as pool:
             dialects = list(pool.map(partial(find_dialect, options=options), found.files))
         self._files = {
             at: CsvFile(file, dialect, options)

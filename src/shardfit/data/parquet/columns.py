@@ -48,6 +48,10 @@ class ColumnReader(NamedTuple):
                 ) from None
         return values.dictionary_encode() if self.text else values
 
+    def is_finished(self, stored: pa.DataType) -> bool:
+        is_coded = not self.text or pa.types.is_dictionary(stored)
+        return is_coded and self.legacy_zone is None and self.cast is None
+
 
 @dataclass(frozen=True, eq=False)
 class StoredColumn:
@@ -88,24 +92,16 @@ class StoredColumn:
                         if len(values):
                             yield values
 
-    def extremes(self, file: DataFile) -> list[Any]:
-        """Each row group's least and greatest value by turns, as stored; None if not known."""
-        kind, found = self.kind, list[Any]()
+    @property
+    def extremes(self) -> Callable[[DataFile], list[Any]]:
+        """Gives each row group's least and greatest stored value by turns; None if unknown."""
+        kind = self.kind
         is_time = kind == pa.date32() or pa.types.is_timestamp(kind)
         is_raw = is_time and not (self.is_int96 or self.legacy_zone)
         is_plain = pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64(), pa.string())
-        with parquet_file(file) as reader:
-            for at in range(reader.num_row_groups):
-                ends = [None, None]
-                if is_plain or is_raw:
-                    known = reader.metadata.row_group(at).column(self.leaf.at).statistics
-                    with contextlib.suppress(UnicodeError):  # Long text is cut short, anywhere.
-                        if known is not None and known.has_min_max:
-                            ends = (
-                                [known.min_raw, known.max_raw] if is_raw else [known.min, known.max]
-                            )
-                found += ends if all(end == end for end in ends) else [None, None]
-        return found
+        return (
+            functools.partial(_extremes, self.leaf.at, is_raw) if is_plain or is_raw else _nothing
+        )
 
     def orders(self, wanted: pa.DataType, file: DataFile) -> list[tuple[Any, ...]]:
         """Each order that the file gives the levels, and singly those that it gives none."""
@@ -124,6 +120,22 @@ class StoredColumn:
                         levels, last = levels_of(values), values
                         found.update(dict.fromkeys([levels] if is_kept else zip(levels)))
         return list(found)
+
+
+def _extremes(leaf: int, is_raw: bool, file: DataFile) -> list[Any]:
+    found = list[Any]()
+    with parquet_file(file) as reader:
+        for at in range(reader.num_row_groups):
+            ends, known = [None, None], reader.metadata.row_group(at).column(leaf).statistics
+            with contextlib.suppress(UnicodeError):  # Long text is cut short, anywhere.
+                if known is not None and known.has_min_max:
+                    ends = [known.min_raw, known.max_raw] if is_raw else [known.min, known.max]
+            found += ends if all(end == end for end in ends) else [None, None]
+    return found
+
+
+def _nothing(_: DataFile) -> list[Any]:
+    return []
 
 
 class FileSchema:

@@ -41,10 +41,11 @@ def parquet_file(
     groups: range | None = None,
     buffer: int = 0,
     ahead: bool = False,
+    is_glance: bool = False,
 ) -> Iterator[pq.ParquetFile]:
     """The `texts` are read as dictionaries, unless a DELTA encoding in `groups` forbids it."""
     try:
-        with file.open() as stream:
+        with file.open(is_glance) as stream:
 
             def reader(names: list[str], metadata: Any = None) -> pq.ParquetFile:
                 options = {"read_dictionary": names, "buffer_size": buffer, **_OPTIONS}
@@ -68,17 +69,29 @@ def parquet_file(
         ) from None
 
 
-def read_footer(file: DataFile) -> tuple[object, list[int]]:
-    """A key that files of one layout share, and the rows of each row group."""
-    with parquet_file(file) as reader:
-        schema, metadata = reader.schema_arrow, reader.metadata
-        key = (
-            schema.remove_metadata().serialize().to_pybytes(),
-            str(reader.schema).partition("\n")[2],  # The first line is an address in memory.
-            Calendar.of(metadata.metadata or {}),
-            pandas_categoricals(schema),
-        )
-    return key, [metadata.row_group(at).num_rows for at in range(metadata.num_row_groups)]
+class FooterReader:
+    """Gives a key that files of one layout share, and the rows of each row group."""
+
+    _last: tuple[pq.FileMetaData, object] | None = None  # Comparing is quicker than describing.
+
+    def __call__(self, file: DataFile) -> tuple[object, list[int]]:
+        with parquet_file(file, is_glance=True) as reader:
+            footer, last = reader.metadata, self._last
+            if not (
+                last and footer.metadata == last[0].metadata and footer.schema == last[0].schema
+            ):
+                last = self._last = footer, _layout_key(reader)
+        return last[1], [footer.row_group(at).num_rows for at in range(footer.num_row_groups)]
+
+
+def _layout_key(reader: pq.ParquetFile) -> object:
+    schema = reader.schema_arrow
+    return (
+        schema.remove_metadata().serialize().to_pybytes(),
+        str(reader.schema).partition("\n")[2],  # The first line is an address in memory.
+        Calendar.of(reader.metadata.metadata or {}),
+        pandas_categoricals(schema),
+    )
 
 
 def runs_of(sizes: Sequence[int], wanted: Iterator[bool]) -> list[Run]:

@@ -13,9 +13,10 @@ from shardfit.data.columns import all_names
 from shardfit.data.common_types import converted
 from shardfit.data.hive import folder_texts, inferred, repeated
 from shardfit.data.parquet.columns import ColumnReader, FileSchema, ParquetColumn
-from shardfit.data.parquet.file import parquet_file, read_footer, runs_of
+from shardfit.data.parquet.file import FooterReader, parquet_file, runs_of
 from shardfit.data.parquet.levels import field_with_levels
 from shardfit.data.scan import DataFile, Scan
+from shardfit.data.small_reads import SmallReads
 from shardfit.data.source import Source, first_rows
 from shardfit.data.tables.masks import RowMask
 from shardfit.formula.columns import require_column
@@ -46,11 +47,27 @@ class ParquetPiece:
     def batches(self, batch_rows: int, enough: int | None = None) -> Iterator[pa.RecordBatch]:
         start, kept = 0, self.mask.kept(self.first_row, self.rows) if self.mask else None
         for rows, stored in self._stretches(batch_rows, min(self.rows, enough or self.rows)):
+            if kept is None and self._is_finished(stored):
+                yield stored
+                continue
             arrays = [self._column(origin, stored, rows) for origin in self.origins]
             table = pa.Table.from_arrays(arrays, names=self.columns)
             if kept is not None:
                 table, start = table.filter(kept[start : start + rows]), start + rows
             yield from filter(len, table.to_batches(batch_rows))
+
+    def _is_finished(self, stored: Any) -> bool:
+        """With tiny files, going over the columns again would take as long as reading them."""
+        if not isinstance(stored, pa.RecordBatch) or (*stored.schema.names,) != self.columns:
+            return False
+        return all(
+            isinstance(origin, ColumnReader)
+            and origin.leaf.name == name
+            and origin.is_finished(kind)
+            for origin, name, kind in zip(
+                self.origins, self.columns, stored.schema.types, strict=True
+            )
+        )
 
     def _column(self, origin: ColumnReader | pa.Scalar, stored: Any, rows: int) -> Any:
         if not isinstance(origin, ColumnReader):
@@ -66,12 +83,13 @@ class ParquetPiece:
         names, groups = [column.leaf.name for column in stored], list(self.row_groups)
         by_column = self.rows >= _LEAST_ROWS and wanted * len(names) <= _MOST_VALUES
         buffer = _LOCAL_BUFFER if self.file.local else _REMOTE_BUFFER // max(len(names), 8)
+        is_whole = self.rows < _LEAST_ROWS or (by_column and wanted == self.rows)
         ahead = not self.file.local and self.rows * len(names) <= _MOST_FETCHED
         with parquet_file(
             self.file,
             tuple(column.leaf for column in stored if column.text),
             self.row_groups,
-            buffer=0 if ahead or (by_column and wanted == self.rows) else buffer,
+            buffer=0 if ahead or is_whole else buffer,
             ahead=ahead,
         ) as reader:
             if not stored:
@@ -99,7 +117,7 @@ class ParquetSource(Source):
     int96_zone: str | None = None  # For INT96 timestamps, if no file names a zone.
 
     def __init__(self, scan: Scan) -> None:
-        self.scan, self._files, self._threads = scan, scan.files, scan.reading_threads
+        self.scan, self._files, self._reads = scan, scan.files, SmallReads(scan.remote)
         self.remote, self.partitions = scan.remote, [file.label for file in scan.files]
         self._read_footers()
         stored = all_names(layout.names for layout in self._layouts)
@@ -127,22 +145,19 @@ class ParquetSource(Source):
 
     def extremes(self, name: str) -> tuple[pa.Array, pa.Array]:
         """A column's least and greatest value in each row group of each file; null if not known."""
-        column, by_file = self._column(name)
-        kind = column.kind if by_file is None else by_file.type
-
-        def read(at: int) -> pa.Array:
-            layout, sizes = self._footers[at]
-            file, own = self._files[at], column.stored.get(layout)
-            is_stored = by_file is None and self._names[name] not in file.values
-            ends = own.extremes(file) if own and is_stored else []
-            if own is None or all(end is None for end in ends):
-                return pa.nulls(2 * len(sizes), kind)
-            return converted(pa.array(ends, own.kind), kind)
-
         if name not in self._extremes:
-            with ThreadPoolExecutor(self._threads) as pool:
-                ends = pa.concat_arrays(list(pool.map(read, range(len(self._files)))))
-            self._extremes[name] = ends[0::2], ends[1::2]
+            column, by_file = self._column(name)
+            kind, found = column.kind if by_file is None else by_file.type, {}
+            for own in column.stored.values() if by_file is None else ():
+                files = [file for file in own.files if self._names[name] not in file.values]
+                for file, ends in zip(files, self._reads.map(own.extremes, files), strict=True):
+                    if any(end is not None for end in ends):
+                        found[file.uri] = converted(pa.array(ends, own.kind), kind)
+            pairs = zip(self._files, self._footers, strict=True)
+            every = pa.concat_arrays(
+                [found.get(file.uri, pa.nulls(2 * len(sizes), kind)) for file, (_, sizes) in pairs]
+            )
+            self._extremes[name] = every[0::2], every[1::2]
         return self._extremes[name]
 
     def pieces(self, columns: Sequence[str], groups: Any = True) -> list[ParquetPiece]:
@@ -179,7 +194,8 @@ class ParquetSource(Source):
             require_column(name, self._names)
             stored = self._names[name]
             declared = self.scan.declared[stored] if self.scan.declared else None
-            column = ParquetColumn(stored, self._layouts, self._threads, self.int96_zone, declared)
+            threads = self._reads.threads
+            column = ParquetColumn(stored, self._layouts, threads, self.int96_zone, declared)
             texts = self._folders.get(stored)
             by_file = self._given.get(stored) if texts is None else self._typed(texts, column)
             self._columns[name] = column, by_file
@@ -197,11 +213,11 @@ class ParquetSource(Source):
     def _read_footers(self) -> None:
         groups: dict[object, tuple[int, list[DataFile]]] = {}
         footers = []
-        with ThreadPoolExecutor(self._threads) as pool:
-            read = pool.map(read_footer, self._files)
-            for file, (key, sizes) in zip(self._files, read, strict=True):
-                number, files = groups.setdefault(key, (len(groups), []))
-                files.append(file)
-                footers.append((number, sizes))
+        read = self._reads.map(FooterReader(), self._files)
+        for file, (key, sizes) in zip(self._files, read, strict=True):
+            number, files = groups.setdefault(key, (len(groups), []))
+            files.append(file)
+            footers.append((number, sizes))
+        with ThreadPoolExecutor(self._reads.threads) as pool:
             self._layouts = list(pool.map(FileSchema, [files for _, files in groups.values()]))
         self._footers = [(self._layouts[number], sizes) for number, sizes in footers]

@@ -10,7 +10,8 @@ from pyarrow.fs import FileSystem, LocalFileSystem
 
 from shardfit.data.copies import Fingerprint
 from shardfit.data.location import reaching
-from shardfit.data.scan import REMOTE_THREADS, DataFile, Scan, modified_time
+from shardfit.data.scan import DataFile, Scan, modified_time
+from shardfit.data.small_reads import REMOTE_THREADS
 from shardfit.data.tables.masks import RowMask
 from shardfit.data.tables.schema import DeclaredColumn
 from shardfit.errors import DataError, UnreachableError

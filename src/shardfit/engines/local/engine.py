@@ -19,7 +19,7 @@ from shardfit.engines.base import Executor, Plan, Receive, Send, SourceDataset, 
 from shardfit.engines.groups import Fragments, StoredGroups
 from shardfit.engines.local.shards import SpoolKeeper, on_threads
 from shardfit.engines.local.threads import cores, in_threads, until_stopped
-from shardfit.engines.parts import Chunk, PiecePart, deal, head, joined, parts_of, sample_quotas
+from shardfit.engines.parts import Chunk, PiecePart, deal, head, parts_of, sample_quotas
 from shardfit.engines.shards import StoredShards
 from shardfit.engines.spool import Held, MemoryBudget, Spool, kept_in_memory
 from shardfit.engines.work import Answer, merge_into
@@ -48,6 +48,7 @@ class LocalDataset(SourceDataset):
         is_slow = self.source.costly or self.source.remote or is_fragmented
         patience = 0 if is_slow or numbers < _FEW_NUMBERS else _USUAL_PASSES
         engine = LocalEngine(pieces, len(columns), self.source.partitions, self.control, patience)
+        engine.remote = self.source.remote
         engine.cleanup.push(cleanup)
         return engine
 
@@ -105,6 +106,7 @@ class _CachedPart(PiecePart):
 class LocalEngine(Executor):
     name = "local"
     route = "in-process"
+    remote = False
 
     def __init__(
         self,
@@ -127,7 +129,7 @@ class LocalEngine(Executor):
         return [piece.rows for piece in self._pieces]
 
     def _tasks(self, plan: Plan) -> list[list[PiecePart]]:
-        part = functools.partial(_CachedPart, cache=self._cache)
+        part = functools.partial(_CachedPart, cache=self._cache, remote=self.remote)
         return deal(parts_of(self._pieces, self._columns, cores(), plan, part), cores())
 
     def run(self, work: Work, plan: Plan) -> dict[int, Any]:
@@ -136,7 +138,7 @@ class LocalEngine(Executor):
 
     def answer(self, task: Task) -> dict[int, Any]:
         """Replies are added in place, so their size needs no estimate."""
-        plan = Plan(task.request.needs_whole_center, task.only, portion=task.portion)
+        plan = Plan(task.request.needs_whole_center, task.only, 0, task.portion, task.by_center)
         return self.run(Answer(task), plan)
 
     def sample(self, rows: int) -> tuple[Executor, int]:
@@ -192,7 +194,7 @@ class LocalEngine(Executor):
 
 def holding(batches: Sequence[pa.RecordBatch]) -> tuple[Executor, int]:
     """An engine over a sample, and the sample's bytes."""
-    pieces = [TablePiece(table, 0, 0) for table in joined(batches, cores())]
+    pieces = [TablePiece(pa.Table.from_batches([batch]), 0, 0) for batch in batches]
     engine = LocalEngine(pieces, batches[0].num_columns if batches else 0, ["sample"], Control())
     return engine, sum(batch.nbytes for batch in batches)
 

@@ -93,7 +93,7 @@ class Footprint:
 
     def block(self, batch: pa.RecordBatch, unfolded: bool = False) -> Block:
         design = self.unfolded if unfolded else self.design
-        return Reader(replace(self.inputs, numbered=True), design, counting=False)(batch, 0, 0)
+        return Reader(replace(self.inputs, numbered=True), design, counting=False)(batch)
 
     def matrix(self, batch: pa.RecordBatch) -> Array:
         """With zeros for the batch's other rows, so that footprints can stand side by side."""

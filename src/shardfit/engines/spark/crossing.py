@@ -22,6 +22,7 @@ from shardfit.errors import DataError
 _BATCH_BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
 _BATCH_ROWS = "spark.sql.execution.arrow.maxRecordsPerBatch"
 _USUAL_BATCH_ROWS = 10_000
+_LEAST_PACKED = 4  # An array costs Spark as much as two or three columns.
 _TILE_ROWS = 1024  # Transposed within the CPU's cache, which is over twice as fast.
 _ARROW_TYPES = {
     "boolean": pa.bool_(),
@@ -88,17 +89,19 @@ class Crossing:
         """Rows of one partition. The key also changes where a task skips part of a file."""
         position = 0
         for batch in batches:
-            places = batch["partition"].dictionary_encode()
-            shifts = np.zeros(len(batch), np.int64)
             if self.files:
+                paths = batch["partition"].dictionary_encode()
+                numbers = [self.files[file_key(path)] for path in paths.dictionary.to_pylist()]
+                places = np.array(numbers, np.int64)[paths.indices.to_numpy()]
                 shifts = batch["row"].to_numpy() - np.arange(position, position + len(batch))
+            else:
+                places = batch["partition"].to_numpy()
+                shifts = np.zeros_like(places)
             position += len(batch)
-            changes = np.diff(places.indices.to_numpy()) | np.diff(shifts)
+            changes = (places[1:] != places[:-1]) | (shifts[1:] != shifts[:-1])
             cuts = [0, *(np.flatnonzero(changes) + 1).tolist(), len(batch)] if len(batch) else []
             for start, stop in itertools.pairwise(cuts):
-                place = places[start].as_py()
-                partition = self.files[file_key(place)] if self.files else place
-                yield (partition, int(shifts[start])), batch.slice(start, stop - start)
+                yield (int(places[start]), int(shifts[start])), batch.slice(start, stop - start)
 
     def _restored(self, table: pa.Table) -> pa.RecordBatch:
         columns = {}
@@ -112,10 +115,18 @@ class Crossing:
                     filled += len(tile)
             columns = dict(zip(self.doubles, map(pa.array, matrix), strict=True))
         for place, name in enumerate(self.others):
-            values = table[f"other{place}"].combine_chunks()
+            values = table[f"other{place}"]
             is_text = pa.types.is_string(values.type) or pa.types.is_large_string(values.type)
-            columns[name] = values.dictionary_encode() if is_text else values
+            columns[name] = _encoded(values) if is_text else values.combine_chunks()
         return pa.RecordBatch.from_pydict(columns)
+
+
+def _encoded(texts: pa.ChunkedArray) -> pa.DictionaryArray:
+    """In narrow codes, which are less to store. Arrow gives every chunk the levels of all."""
+    chunks = texts.dictionary_encode().chunks
+    codes, levels = pa.concat_arrays([chunk.indices for chunk in chunks]), chunks[-1].dictionary
+    narrow = codes.cast(pa.from_numpy_dtype(np.min_scalar_type(-1 - len(levels))), safe=False)
+    return pa.DictionaryArray.from_arrays(narrow, levels, safe=False)
 
 
 def _gathered(batches: Iterator[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
@@ -139,7 +150,8 @@ def crossing(
     fields = frame.schema.fields[: -2 if files else None]
     types = {field.name: (f"c{i}", field.dataType.typeName()) for i, field in enumerate(fields)}
     doubles = tuple(name for name in columns if types[name][1] == "double")
-    others = tuple(name for name in columns if types[name][1] != "double")
+    doubles = doubles if len(doubles) >= _LEAST_PACKED else ()
+    others = tuple(name for name in columns if name not in doubles)
     selected = [f"{types[name][0]} AS other{place}" for place, name in enumerate(others)]
     if doubles:  # Spark converts one array about twice as fast as it does separate columns.
         selected.append(f"array({', '.join(types[name][0] for name in doubles)}) AS doubles")

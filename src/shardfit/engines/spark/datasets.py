@@ -19,6 +19,7 @@ from shardfit.engines.spark.crossing import crossing, field_of, unmeasured_batch
 from shardfit.engines.spark.engine import SparkEngine
 from shardfit.engines.spark.failures import SPARK_ERRORS, plain_errors
 from shardfit.engines.spark.feeds import Feed, FileFeed
+from shardfit.engines.spark.jobs import small_reads_in_tasks
 from shardfit.engines.spark.packed import PackedFeed
 from shardfit.engines.spark.plans.direct import direct_source, plan_of, root_of
 from shardfit.engines.spark.plans.plan import ParquetPlan
@@ -95,7 +96,8 @@ class FrameDataset(Dataset):
                 frame = narrowed(frame, selection.filter) if selection.filter else frame
             plan = plan_of(frame, selection.inputs)
             platform_of(spark).refuse_tables(plan.files)
-            source, computed = direct_source(spark, plan)
+            with small_reads_in_tasks(spark):
+                source, computed = direct_source(spark, plan)
         except UnprovedError as error:
             return route.engine(by_spark, reason=str(error))
         return route.engine(lambda: route.direct(source, computed.then(selection)), by_spark)
@@ -138,7 +140,7 @@ class _Route:
         feed = FileFeed(
             self._spark, self._cores, (), 0, label, "direct", read=lambda s: s.pieces(source)
         )
-        feed = feed.selecting(selection)
+        feed = replace(feed, remote=source.remote).selecting(selection)
         if not source.costly:
             return feed
         tasks, kept = feed.tasks(Plan()), Selection.of(selection.columns, None)

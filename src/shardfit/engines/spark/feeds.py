@@ -63,12 +63,14 @@ class FileFeed(Feed):
     label: Callable[[int], str]
     route: str
     driver_reads: bool = True
+    remote: bool = False
     read: Callable[[Selection], Sequence[Piece]] = field(kw_only=True, default=lambda _: ())
 
     def _dealt(self, plan: Plan) -> list[list[PiecePart]]:
         numbers = sum(piece.rows for piece in self.pieces) * self.columns
         waves = numbers // (_TASK_NUMBERS * self.cores) + 1
-        return deal(parts_of(self.pieces, self.columns, self.cores, plan), self.cores * waves)
+        part = functools.partial(PiecePart, remote=self.remote)
+        return deal(parts_of(self.pieces, self.columns, self.cores, plan, part), self.cores * waves)
 
     def tasks(self, plan: Plan) -> Tasks:
         dealt = self._dealt(plan)

@@ -7,7 +7,7 @@ import pickle
 import sys
 import warnings
 import zipimport
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from shardfit.data.location import ReadError
+from shardfit.data.small_reads import REMOTE_THREADS, delegating, stretches
 from shardfit.engines.spark import wire
 from shardfit.engines.spark.failures import SPARK_ERRORS, plain_errors
 from shardfit.engines.spark.launch import PANDAS_WARNING
@@ -113,6 +114,22 @@ def run_numbered(
     with plain_errors(), cancellable(spark):
         replies = context.parallelize(range(tasks), tasks).mapPartitions(reply).collect()
     return _add(map(pickle.loads, replies))
+
+
+def small_reads_in_tasks(spark: SparkSession) -> contextlib.AbstractContextManager[None]:
+    return delegating(functools.partial(_map_stretches, spark))
+
+
+def _map_stretches(
+    spark: SparkSession, function: Callable[[Sequence[Any]], list[Any]], items: Sequence[Any]
+) -> list[Any]:
+    dealt = stretches(items, min(platform_of(spark).cores(), -(-len(items) // REMOTE_THREADS)))
+
+    def task(ids: Batches) -> Outcome:
+        return {at: function(dealt[at]) for batch in ids for at in batch["id"].to_pylist()}
+
+    done = run_numbered(spark, task, len(dealt))
+    return [result for at in range(len(dealt)) for result in done[at]]
 
 
 def _pickled_reply(task: Callable[[Batches], Outcome], ids: Iterable[int]) -> Iterator[bytes]:

@@ -23,6 +23,7 @@ from shardfit.engines.spark.stopping import quietly
 from shardfit.errors import OptionError, ShardfitError, StorageError, UnreachableError
 
 _MARKER = "in-use"
+_BUFFER = 1 << 20
 
 
 def scratch_folder(
@@ -93,7 +94,7 @@ def scratch_file(folder: str) -> Iterator[tuple[str, pa.NativeFile]]:
     require_shared(folder)
     filesystem, path = Location(uri).resolve()
     try:
-        with filesystem.open_output_stream(path, compression=None) as sink:
+        with filesystem.open_output_stream(path, compression=None, buffer_size=_BUFFER) as sink:
             yield uri, sink
     except OSError as error:
         raise StorageError(

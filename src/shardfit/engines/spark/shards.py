@@ -70,8 +70,7 @@ def _write(sink: pa.NativeFile, uri: str, block: Block) -> Load:
     start, arrays = sink.tell(), []
     for name, array in {"": block.dense, **block.vectors}.items():
         arrays.append((name, array.dtype.str, array.shape, sink.tell() - start))
-        for row in np.atleast_2d(array):
-            sink.write(np.ascontiguousarray(row))
+        sink.write(np.ascontiguousarray(array))
         sink.write(bytes(-array.nbytes % _ALIGNMENT))
     return _StoredBlock(uri, start, sink.tell() - start, block.layout, (*arrays,))
 

@@ -1,5 +1,6 @@
 """Where the risk sets are summed: on the driver if the times are few, else by ranges of time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import pyarrow as pa
 
 from shardfit.design.block import Block
 from shardfit.design.event_times import EventTimes, keys_of, with_entries
-from shardfit.design.reader import Reader
+from shardfit.design.reader import Reader, Stretch
 from shardfit.errors import LimitError
 from shardfit.limits import MAX_GATHERED_BYTES
 from shardfit.numerics import Array
@@ -91,9 +92,9 @@ class FewTimes:
 class _RangeReader(Reader):
     starts: EventTimes | None = None
 
-    def __call__(self, batch: pa.RecordBatch, partition: int, first_row: int) -> Block:
+    def __call__(self, batch: pa.RecordBatch, stretches: Sequence[Stretch] = ()) -> Block:
         assert self.starts is not None
-        block = with_entries(super().__call__(batch, partition, first_row))
+        block = with_entries(super().__call__(batch, stretches))
         return block.having(center=np.searchsorted(self.starts.keys, keys_of(block), side="right"))
 
 

@@ -4,7 +4,7 @@ The head of the files may hold no events, so the exact fit's pilot does not serv
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -52,8 +52,8 @@ def set_up_with_cases(centers: RawCenters, settings: Settings, compare: bool = T
     problem, replies = set_up_and_ask(centers.reading(numbered=True), settings, requests)
     problem.require_both_outcomes()
     cases, partitions = replies["cases"], replies.get("partitions")
-    parts = (getattr(problem, part.name) for part in fields(problem))
-    return RareProblem(*parts, cases=cases, guess=_guess(problem, cases), partitions=partitions)
+    guess = _guess(problem, cases)
+    return problem.extended(RareProblem, cases=cases, guess=guess, partitions=partitions)
 
 
 def on_driver(problem: Problem, blocks: Iterable[Block]) -> Problem:

@@ -37,10 +37,15 @@ def first_share(
         return None
     variance = eta_variance(sample, information, free) * sample.census.stored_rows / sum(rows)
     for share in _FIRST_SHARES:
-        is_spread = share * sum(rows) >= max(_LEAST_PIECES * max(rows), _LEAST_ROWS)
-        if is_spread and is_hopeful(variance, share):
+        if is_spread(centers, share) and is_hopeful(variance, share):
             return share
     return None
+
+
+def is_spread(centers: RawCenters, share: float) -> bool:
+    """Whether such a portion can be read, and has many rows from several places."""
+    rows = centers.piece_rows
+    return share * sum(rows) >= max(_LEAST_PIECES * max(rows, default=0), _LEAST_ROWS)
 
 
 def eta_variance(centers: Centers, information: Information, free: Array) -> float:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from shardfit.design.block import Block
 from shardfit.design.leverage import Pull, is_exact_fit, products
 from shardfit.design.likelihood import Likelihood
-from shardfit.design.reader import Reader
+from shardfit.design.reader import Reader, Stretch
 from shardfit.errors import ConvergenceError, DataError, OptionError
 from shardfit.formula.formula import columns_used
 from shardfit.inference.checks.rows import OwnRows, require_row_likelihood, vet_new_rows
@@ -48,7 +48,8 @@ class _OfFittedRows:
         refuse_new_levels(design, columns, UNSEEN_REMEDY)
         results, start = np.full((len(self.outputs), rows), np.nan), 0
         for some, count in slices_of(columns, rows, design):
-            block = Reader(inputs, design)(pa.RecordBatch.from_pydict(dict(some)), 0, start)
+            batch = pa.RecordBatch.from_pydict(dict(some))
+            block = Reader(inputs, design)(batch, [Stretch(0, start, count)])
             assert block.census is not None
             vet_new_rows(self.model, block.census)
             for chunk in block.chunks(2 * len(self.model.family.pairs)):

@@ -47,7 +47,7 @@ class CrossDesigns(ColumnRequest[SpanSums]):
             for model in (self.small, self.large)
         ]
         for some, _ in slices_of(columns, len(next(iter(columns.values()))), self.large.design):
-            small, large = (read(pa.RecordBatch.from_pydict(dict(some)), 0, 0) for read in readers)
+            small, large = (read(pa.RecordBatch.from_pydict(dict(some))) for read in readers)
             if not np.array_equal(small.vectors["row"], large.vectors["row"]):
                 sums.unshared_rows += len(np.setxor1d(small.vectors["row"], large.vectors["row"]))
                 continue

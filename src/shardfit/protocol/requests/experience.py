@@ -81,7 +81,7 @@ class Experience(ColumnRequest[ExperienceSums]):
 
     @quiet
     def _add(self, total: ExperienceSums, batch: pa.RecordBatch) -> None:
-        block = Reader(self.inputs, self.design)(batch, 0, 0)
+        block = Reader(self.inputs, self.design)(batch)
         assert block.census is not None
         total.census += block.census
         columns, states, kept = columns_of_batch(batch), self.design.states, block.vectors["row"]
