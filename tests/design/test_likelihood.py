@@ -41,7 +41,7 @@ def block():
     data = simulate(300)
     design = shardfit.fit(data, "count ~ x * g + h + offset(log(exposure))").model.design
     inputs = Inputs(design.formula, resolve_family("poisson"), design.states)
-    return Reader(inputs, design)(pa.RecordBatch.from_pandas(data), 0, 0)
+    return Reader(inputs, design)(pa.RecordBatch.from_pandas(data))
 
 
 def differences(function, at, step=1e-5):

@@ -60,3 +60,12 @@ def test_aligned_arrays_start_on_a_cache_line(dtype):
     for length in range(1, 20):
         array = aligned_empty(3, length, dtype)
         assert (array.ctypes.data % 64, array.shape, array.dtype) == (0, (3, length), dtype)
+
+
+@pytest.mark.parametrize("small_kernels", [False, True])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_every_kind_of_blas_gets_the_same_square(small_kernels, sign, monkeypatch):
+    monkeypatch.setattr("shardfit.numerics.products.has_small_kernels", lambda: small_kernels)
+    rows, weights = rows_and_weights(17, 20_000)
+    expected = plainly(rows, sign * weights)
+    np.testing.assert_allclose(weighted_square(rows, sign * weights), expected, atol=1e-9)

@@ -15,6 +15,7 @@ from shardfit.data.source import Piece, evenly, first_rows
 from shardfit.design.block import Block, batch_rows
 from shardfit.design.reader import Reader, Stretch
 from shardfit.engines.base import Plan
+from shardfit.protocol.engine import WHOLE
 
 _ROWS_WORTH_A_TASK = 16_000
 _ROWS_WORTH_STRIPES = 200_000
@@ -117,7 +118,7 @@ def parts_of(
     plan: Plan,
     part: Callable[..., PiecePart] = PiecePart,
 ) -> list[PiecePart]:
-    pieces = _portion(pieces, *plan.portion)
+    pieces = pieces if plan.portion == WHOLE else _portion(pieces, *plan.portion)
     pieces = [piece for piece in pieces if plan.only in (None, piece.partition)]
     if plan.whole:
         by_partition = itertools.groupby(pieces, lambda piece: piece.partition)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from threadpoolctl import ThreadpoolController
 
+_SMALL_ORDER = 16  # BLAS keeps a smaller matrix to one thread by itself.
 _LARGE_ORDER = 1500  # Such a matrix repays several threads.
 _AVX512 = ("SkylakeX", "Cooperlake", "SapphireRapids")
 
@@ -48,4 +49,5 @@ one_blas_thread = _OneThread()
 
 def threads_for(order: int) -> contextlib.AbstractContextManager[None]:
     """For work on square matrices of this order."""
-    return one_blas_thread() if order < _LARGE_ORDER else contextlib.nullcontext()
+    is_middling = _SMALL_ORDER <= order < _LARGE_ORDER
+    return one_blas_thread() if is_middling else contextlib.nullcontext()

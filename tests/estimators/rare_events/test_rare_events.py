@@ -158,8 +158,8 @@ def test_a_level_without_events_does_not_block_the_fit(method, level):
 def test_subsample_equals_its_transcription(engine, tmp_path, monkeypatch):
     data, plans = rare(intercept=-5.0).sort_values("y"), []
     monkeypatch.setattr(
-        "shardfit.estimators.rare_events.subsample._refuse_too_many",
-        lambda _, plan: plans.append(plan),
+        "shardfit.estimators.rare_events.thinning._rows_to_gather",
+        lambda _, plan: plans.append(plan) or 0,
     )
     path = write_files(data, tmp_path / "data", 1)
     ours = fit(path, method=shardfit.Subsample(10), offset="o", engine=engine, seed=3)

@@ -111,6 +111,18 @@ class Accelerator(Surrogate):
         assert problem.pilot is not None
         super().__init__(problem.pilot.sample, problem, problem.pilot.rough)
         self._is_trusted = True
+        self._is_whole = self._sample.census.stored_rows == problem.centers.census.stored_rows
+
+    def guide(self, point: Point) -> Array | None:
+        """A sample of all the rows needs no correcting, and leads to the very answer."""
+        if not self._is_whole:
+            return super().guide(point)
+
+        def objective(beta: Array) -> Point:
+            return self._solver.point_from(beta, self._ask(beta, exactly=True))
+
+        best = minimise(objective, point, self._problem.tolerance**0.5 / 3, _GUIDE_STEPS)
+        return None if best is None else best.target
 
     def step(self, loss: Objective, point: Point) -> Point | None:
         if not self._is_trusted or point.change <= _WORTH_GUIDING:
@@ -131,7 +143,9 @@ class Accelerator(Surrogate):
         problem, free, family = self._problem, self._solver.free, self._solver.family
         # Otherwise the dispersion or the expected Hessian needs a pass anyway.
         is_enough = family.is_canonical and not family.estimates_dispersion
-        if not (self._is_trusted and is_enough) or point.change > _LONGEST_UNCHECKED:
+        if self._is_whole or not (self._is_trusted and is_enough):
+            return None
+        if point.change > _LONGEST_UNCHECKED:
             return None
         if (inverse := point.information.inverse_block(free)) is None:
             return None

@@ -13,6 +13,7 @@ from shardfit.estimators.setup.start import first_valid, starts
 from shardfit.numerics import Array
 from shardfit.numerics.information import Information
 from shardfit.numerics.line_search import Point, Search, line_search
+from shardfit.numerics.newton import RUNAWAY_STEP
 from shardfit.protocol.requests.derivatives import Derivatives, DerivativeSums
 from shardfit.protocol.requests.separation import Remaining, Separated
 
@@ -78,10 +79,9 @@ class PooledLoss:
         self._uses_expected = is_nearly_there and not (
             problem.family.is_canonical or self._boundary.width
         )
-        # Later steps may be those of separation, whose proof needs every digit.
-        self._is_rough = (
-            self._is_rough and self.steps == 1 and problem.may_end_roughly(point.information)
-        )
+        # Later long steps may be those of separation, whose proof needs every digit.
+        self._is_rough &= self.steps == 1 or point.change < RUNAWAY_STEP
+        self._is_rough = self._is_rough and problem.may_end_roughly(point.information)
         if accelerator and not self._boundary.width and (better := accelerator.step(self, point)):
             return better
         search = Search(line_search(point))

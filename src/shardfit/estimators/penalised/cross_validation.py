@@ -89,9 +89,10 @@ def cross_validate(
 
 def _fit_together(problem: Problem, penalty: NetPenalty, folds: int, fits: list[_FoldFit]) -> None:
     centers, settings = problem.centers, problem.settings
+    rough = bool(problem.pilot and problem.pilot.rough)
     while fits := [fit for fit in fits if not fit.search.is_done]:
         betas = [penalty.to_design @ fit.search.trial for fit in fits]
-        parts = [Derivatives(problem.family, beta, "expected") for beta in betas]
+        parts = [Derivatives(problem.family, beta, "expected", rough=rough) for beta in betas]
         requests = {str(i): (fit.fold, parts[i]) for i, fit in enumerate(fits)}
         replies = centers.ask(FoldDerivatives(requests, folds, settings.seed))
         for i, fit in enumerate(fits):

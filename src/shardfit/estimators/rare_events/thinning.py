@@ -47,7 +47,10 @@ def set_up_thinned(raw: RawCenters, settings: Settings) -> ThinnedProblem:
     task = f"The method `subsample` would gather about {rows:,.0f} rows on the driver"
     remedy = 'method="exact", which gathers none, or a smaller `Subsample(ratio)`'
     refuse_past(limits.MAX_GATHERED_BYTES, rows * (problem.row_bytes + 8), task, remedy)
-    replies = problem.null.ask_with(Together(_requests(problem, request)))
+    requests = _requests(problem, request)
+    if problem.passes_are_cheap:
+        del requests["derivatives"]  # A pass at the estimate itself is more precise.
+    replies = problem.null.ask_with(Together(requests))
     return problem.extended(ThinnedProblem, request=request, replies=replies)
 
 
@@ -94,8 +97,6 @@ def _in_one_pass(early: RareProblem) -> ThinnedProblem | None:
 
 
 def _requests(problem: RareProblem, request: Thinned) -> dict[str, Tally[Any]]:
-    if problem.passes_are_cheap:
-        return {"rows": request}
     rough = bool(problem.pilot and problem.pilot.rough)  # It only measures the distance.
     derivatives = Derivatives(problem.family, problem.guess, measures=True, rough=rough)
     return {"rows": request, "derivatives": derivatives}

@@ -1,0 +1,99 @@
+"""Many small files are read as a few blocks, and stay the centers and rows that they are."""
+
+import zipimport
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from samples import assert_matches_statsmodels, assert_same_fit, simulate, write_files
+
+import shardfit
+from shardfit.data import small_reads
+from shardfit.design.reader import Reader
+from shardfit.engines import parts
+from shardfit.errors import UnreachableError
+
+FORMULA = "count ~ x + g"
+
+
+@pytest.fixture
+def data():
+    rows = simulate()
+    rows.loc[::7, "x"] = np.nan
+    rows.loc[100:149, "x"] = np.nan  # All of one file.
+    return rows
+
+
+def test_each_file_is_still_a_center(data, engine, tmp_path):
+    fit = shardfit.fit(
+        write_files(data, tmp_path / "d", 40), FORMULA, family="poisson", engine=engine
+    )
+    assert_matches_statsmodels(
+        fit, smf.glm(FORMULA, data, family=sm.families.Poisson()).fit(tol=1e-13)
+    )
+    complete = data.dropna(subset="x")
+    assert fit.centers["rows"].tolist() == complete.groupby(complete.index // 50).size().tolist()
+
+
+def test_joining_files_changes_no_random_draw(data, tmp_path, monkeypatch):
+    folder, read, lengths = write_files(data, tmp_path / "d", 40), Reader.__call__, []
+
+    def fit():
+        lengths.clear()
+        return shardfit.fit(folder, FORMULA, family="poisson", method="average", centers=4)
+
+    monkeypatch.setattr(Reader, "__call__", lambda *a: lengths.append(len(a[1])) or read(*a))
+    joined = fit()
+    assert max(lengths) > 50
+    monkeypatch.setattr(parts, "_SHORT", 10**6)
+    assert_same_fit(joined, fit())
+    assert max(lengths) == 50
+
+
+def test_narrow_codes_that_cannot_be_joined_are_left_apart():
+    def chunk(at):
+        levels = pa.array([f"{at}-{k}" for k in range(100)])
+        values = pa.DictionaryArray.from_arrays(pa.array(range(100), pa.int8()), levels)
+        return parts.Chunk(pa.record_batch([values], ["g"]), at, 0)
+
+    batches = [batch for batch, _ in parts._joined(map(chunk, range(3)), 1000)]
+    found = [level for batch in batches for level in batch["g"].to_pylist()]
+    assert found == [f"{at}-{k}" for at in range(3) for k in range(100)]
+
+
+def test_the_driver_reads_what_tasks_cannot():
+    def refusing(function, items):
+        raise UnreachableError("not there")
+
+    items = range(small_reads.MANY_FILES)
+    with small_reads.delegating(refusing):
+        assert small_reads.SmallReads(remote=False).map(str, items) == list(map(str, items))
+
+
+@pytest.mark.spark
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_tasks_read_the_footers_of_many_files(as_frame, data, spark, tmp_path, monkeypatch):
+    folder, here = write_files(data, tmp_path / "d", 40), []
+    expected = shardfit.fit(data, FORMULA, family="poisson", where="z > 0")
+    monkeypatch.setattr(small_reads, "MANY_FILES", 10)
+    monkeypatch.setattr(small_reads, "ThreadPoolExecutor", lambda *a: here.append(a))
+    source = spark.read.parquet(str(folder)) if as_frame else folder
+    fit = shardfit.fit(source, FORMULA, family="poisson", where="z > 0", engine="spark")
+    assert (fit.stats.route, here) == ("direct", [])
+    assert_same_fit(fit, expected)
+
+
+@pytest.mark.spark
+def test_workers_keep_no_importer_that_spark_would_refresh_for_each_task(spark):
+    from shardfit.engines.spark.jobs import _settle_imports, run_numbered
+
+    def importers_left(_):
+        import sys
+
+        _settle_imports.__wrapped__(0)
+        kinds = map(type, sys.path_importer_cache.values())
+        return {0: sum(kind is zipimport.zipimporter for kind in kinds)}
+
+    assert run_numbered(spark, importers_left, 1) == {0: 0}
