@@ -18,7 +18,7 @@ from timing import WARM_UP_SEED, disagreement, show
 
 FILES, YEARS = 16, 10
 MEMORY_CAP = 4 * 10**9
-PATIENCE = 900  # Seconds for one library on one workload.
+PATIENCE = 120  # Seconds for one library on one workload.
 
 
 def panel(rng, rows, moves, family):

@@ -18,6 +18,7 @@ import scaling
 import scoring
 import shapes
 import tables
+import tools
 from timing import Bench
 from workloads import WORKLOADS
 
@@ -28,6 +29,7 @@ SUITES = {
     "nightly": plans.run_nightly,
     "tariff-plan": plans.run_tariff,
     "shapes": shapes.run,
+    "tools": tools.run,
     "remote": remote.run,
     "tables": tables.run,
     "groups": groups.run,

@@ -69,8 +69,10 @@ def _inputs(bench):
 
 def run(bench):
     results = {"start-up": _start_up(bench), "shapes": []}
+    inputs = _inputs(bench)
     bench.spark.range(1).count()
-    for name, (folder, workload, formula) in _inputs(bench).items():
+    fit(*inputs["16 files"][:2], engine="spark")  # Starts the workers.
+    for name, (folder, workload, formula) in inputs.items():
         row = {"input": name}
         for engine in ("local", "spark"):
             job = functools.partial(fit, folder, workload, formula=formula, engine=engine)
