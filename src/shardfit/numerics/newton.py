@@ -19,7 +19,9 @@ def newton_step(gradient: Array, hessian: Information, free: Array) -> Array | N
     step = hessian.solve(-gradient, free)
     if step is None:
         damping = 1e-9 * np.abs(hessian.diagonal()) + np.finfo(float).tiny
-        step = hessian.plus_diagonal(damping).solve(-gradient, free)
+        # With a slope and no curvature, the step is infinite. That is refused below.
+        with np.errstate(over="ignore", invalid="ignore"):
+            step = hessian.plus_diagonal(damping).solve(-gradient, free)
     return step if step is not None and np.isfinite(step).all() else None
 
 

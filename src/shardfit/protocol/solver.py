@@ -50,7 +50,9 @@ class NewtonSolver:
         step = newton_step(gradient, hessian, self.free) if np.isfinite(loss) else None
         if step is None:
             return Point(beta, np.inf, gradient, hessian, np.zeros_like(beta), np.inf)
-        return Point(beta, loss, gradient, hessian, step, self.change(step, beta, loss, curvature))
+        with np.errstate(over="ignore"):  # Without curvature, a step is all but infinite.
+            change = self.change(step, beta, loss, curvature)
+        return Point(beta, loss, gradient, hessian, step, change)
 
     def point_from(self, beta: Array, sums: DerivativeSums) -> Point:
         hessian = sums.hessian.information()

@@ -125,3 +125,15 @@ def test_the_values_of_only_a_few_rows_on_the_edge_are_not_named(rows):
     fit = shardfit.fit(data, "y ~ x", family="poisson", link="identity")
     assert "edge" in fit.summary()
     assert ("1.2345" in fit.summary()) == (rows == 5)
+
+
+@pytest.mark.filterwarnings("ignore::shardfit.ShardfitWarning", "error::RuntimeWarning")
+@pytest.mark.parametrize("rows", [3, 30])
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_a_level_without_curvature_overflows_nothing(family, rows):
+    random = np.random.default_rng(0)
+    level = np.append(random.integers(1, 40, 1500), [40] * rows)
+    data = pd.DataFrame({"g": level, "y": random.integers(0, 2, len(level)) * (level < 40)})
+    fit = shardfit.fit(data, "y ~ C(g)", family=family, link="identity")
+    means = data.groupby("g").y.transform("mean")
+    np.testing.assert_allclose(fit.predict(data).prediction, means, atol=1e-6)
