@@ -13,6 +13,7 @@ from samples import assert_same_fit, simulate, write_files
 import shardfit
 from shardfit.api.fit import fit_rows
 from shardfit.cli import main
+from shardfit.scoring.prediction import Predictor
 
 pytestmark = pytest.mark.filterwarnings("ignore::shardfit.ShardfitWarning")
 
@@ -186,3 +187,22 @@ def test_it_takes_every_argument_of_fit(rows):
     fits = shardfit.fit_by(rows, "real ~ x", "h", where="z > 2 & h != 'c'")
     assert list(fits) == ["a", "b"]
     assert_same_fit(fits["a"], shardfit.fit(rows.query("z > 2 and h == 'a'"), "real ~ x"))
+
+
+def test_predicting_costs_each_group_one_call_and_its_own_levels(monkeypatch):
+    random, key = np.random.default_rng(0), np.tile(np.arange(70), 8)
+    level = pd.Categorical(key * 2 + np.arange(len(key)) // 70 % 2)
+    rows = pd.DataFrame({"key": key, "g": level, "y": random.normal(size=len(key))})
+    fits, calls, predict = shardfit.fit_by(rows, "y ~ g", by="key"), [], Predictor.__call__
+
+    def watched(self, columns, count):
+        calls.append(len(getattr(columns["g"], "dictionary", ())) <= count)
+        return predict(self, columns, count)
+
+    monkeypatch.setattr(Predictor, "__call__", watched)
+    means = rows.groupby("g", observed=True).y.transform("mean").to_numpy()
+    for copies in (1, 150):
+        calls.clear()
+        found = fits.predict(pd.concat([rows] * copies)).prediction
+        np.testing.assert_allclose(found, np.tile(means, copies))
+        assert calls == [True] * 70

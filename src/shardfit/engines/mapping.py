@@ -1,7 +1,7 @@
 """Adding computed columns to rows, in whatever form the rows came."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardfit.data.location import Location
-from shardfit.data.memory import MemorySource
-from shardfit.data.source import Piece, Source
+from shardfit.data.memory import MemorySource, TablePiece
+from shardfit.data.source import PIECE_ROWS, Piece
 from shardfit.data.storage.output import OutputFolder, seal
 from shardfit.data.tables.recognising import is_dataset
 from shardfit.design.block import batch_rows
@@ -102,13 +102,18 @@ def _as_pandas(table: pa.Table) -> Any:
     return frame
 
 
-def _with_outputs(frame: Any, source: Source, function: RowMap) -> Any:
-    def compute(piece: Piece) -> list[Array]:
-        batches = until_stopped(piece.batches(batch_rows(len(function.columns))))
-        return [function(columns_of_batch(batch), batch.num_rows) for batch in batches]
+def _with_outputs(frame: Any, source: MemorySource, function: RowMap) -> Any:
+    rows, least = batch_rows(len(function.columns)), getattr(function, "least_rows", 0)
+
+    def compute(pieces: Sequence[TablePiece]) -> list[Array]:
+        table = pa.concat_tables([piece.table for piece in pieces])
+        batches = table.combine_chunks().to_batches() if least > rows else table.to_batches(rows)
+        return [function(columns_of_batch(b), len(b)) for b in until_stopped(filter(len, batches))]
 
     if function.columns:
-        parts = [p for some in in_threads(compute, source.pieces(function.columns)) for p in some]
+        pieces, count = source.pieces(function.columns), 1 + least // PIECE_ROWS
+        runs = [pieces[at : at + count] for at in range(0, len(pieces), count)]
+        parts = [part for some in in_threads(compute, runs) for part in some]
     else:
         parts = [function({}, len(frame))]
     values = np.concatenate(parts, axis=1) if parts else np.empty((len(function.outputs), 0))

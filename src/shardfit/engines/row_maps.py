@@ -18,6 +18,7 @@ class RowMap(Protocol):
     """Plain data that computes new columns of floats from some old ones, row by row.
 
     If it has `labels`, an Arrow array, its floats are places in that, and users get the labels.
+    If it has `least_rows`, calls are dear, and a frame in memory comes in batches that long.
     """
 
     @property

@@ -20,6 +20,8 @@ from shardfit.scoring.prediction import Predictor
 from shardfit.sql.dialects import InexpressibleError
 from shardfit.sql.program import Program
 
+_ROWS_PER_GROUP = 1000  # A call to a model costs about as much as this many rows.
+
 
 @dataclass(frozen=True, eq=False)
 class GroupPredictor:
@@ -60,6 +62,10 @@ class GroupPredictor:
     def columns(self) -> list[str]:
         return columns_used(self.variables)
 
+    @property
+    def least_rows(self) -> int:
+        return _ROWS_PER_GROUP * len(self.predictors)
+
     def __call__(self, columns: Columns, rows: int) -> Array:
         results = np.full((len(self.outputs), rows), np.nan)
         columns = checked_blanks(columns, self.variables)
@@ -69,7 +75,7 @@ class GroupPredictor:
         starts = (np.cumsum(counts) - counts).tolist()
         for key, start, count in zip(keys, starts, counts.tolist(), strict=False):
             if count and (predictor := self._predictor(key)):
-                own = {name: values.slice(start, count) for name, values in ordered.items()}
+                own = {name: _slice(values, start, count) for name, values in ordered.items()}
                 outputs = [self.outputs.index(name) for name in predictor.outputs]
                 at = np.ix_(np.array(outputs), order[start : start + count])
                 try:
@@ -95,6 +101,13 @@ class GroupPredictor:
                 'a null, with unseen="null" (`--unseen null`).'
             )
         return self.predictors.get(key)
+
+
+def _slice(values: pa.Array, start: int, count: int) -> pa.Array:
+    """Without the other groups' levels, which each group would go through."""
+    own = values.slice(start, count)
+    is_wasteful = pa.types.is_dictionary(own.type) and len(own.dictionary) > count
+    return own.dictionary_decode() if is_wasteful else own
 
 
 def key_text(by: tuple[Variable, ...], key: Key) -> str:
