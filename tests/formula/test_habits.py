@@ -1,17 +1,12 @@
 """Formulas as R users write them, against R's results where a copy lies beside the repository."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
+from r_reference import REFERENCE, reference_cases
 
 import shardfit
 
-REFERENCE = Path(__file__).parents[3] / "shared" / "reference"
-if not REFERENCE.is_dir():
-    pytest.skip("R's reference results are not beside the repository", allow_module_level=True)
-CASES = [c for c in json.loads((REFERENCE / "extended.json").read_text()) if c["group"] == "habits"]
+CASES = reference_cases("extended.json", "habits")
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])

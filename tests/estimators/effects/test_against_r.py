@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from r_reference import REFERENCE, reference_cases
 
 import shardfit
 
 HERE = Path(__file__).parent
-REFERENCE = HERE.parents[3] / "shared" / "reference"
-PUBLISHED = json.loads((REFERENCE / "extended.json").read_text()) if REFERENCE.is_dir() else []
+PUBLISHED = reference_cases("extended.json") if REFERENCE.is_dir() else []
 STORED = json.loads((HERE / "r_results.json").read_text())
 
 
