@@ -9,21 +9,19 @@ from typing import Any
 from shardfit.api.argument_order import data_first
 from shardfit.api.csv_factors import allowing_labels
 from shardfit.api.fitted import Fit
-from shardfit.api.inputs import resolve_inputs
-from shardfit.api.options import check_centers, check_clusters, check_engine, check_settings, one_of
+from shardfit.api.options import check_engine, check_options
 from shardfit.api.progress import round_bar
-from shardfit.choices import WEIGHT_TYPES, ElasticNet, Subsample
+from shardfit.choices import ElasticNet, Subsample
 from shardfit.control import Control
 from shardfit.data.csv.options import CsvOptions
 from shardfit.design.inputs import Inputs
 from shardfit.engines.base import Subset
 from shardfit.engines.choice import open_dataset
-from shardfit.engines.overlap import Origin
-from shardfit.engines.prepared import Prepared
+from shardfit.engines.prepared import origin_of
 from shardfit.errors import ShardfitWarning
 from shardfit.estimators.methods import estimate
 from shardfit.estimators.problem import Settings
-from shardfit.families import Family, resolve_family
+from shardfit.families import Family
 from shardfit.inference.conclusion import conclude
 from shardfit.inference.tables import assemble
 from shardfit.protocol.centers import RawCenters
@@ -73,34 +71,12 @@ def fit(
     seed: for anything random.
     progress: whether to show a bar; by default, on terminals and in notebooks.
     """
-    family = resolve_family(family, link)
-    settings = check_settings(
-        family,
-        method=method,
-        rounds=rounds,
-        penalty=penalty,
-        cov_type=cov_type,
-        cluster=cluster,
-        seed=seed,
-        control=control,
-    )
-    check_centers(centers)
-    clusters = check_clusters(cluster)
-    frequency = one_of("weight_type", weight_type, WEIGHT_TYPES) == "frequency"
+    options = check_options(locals())
+    settings = options.settings
     dataset = open_dataset(Subset(data, where), check_engine(engine), csv, settings.control)
 
     def run() -> Fit:
-        inputs = resolve_inputs(
-            dataset,
-            formula,
-            family,
-            weights=weights,
-            frequency=frequency,
-            offset=offset,
-            centers=centers,
-            cluster=cluster,
-            seed=settings.seed,
-        )
+        inputs = options.inputs(dataset, formula)
         with (
             round_bar(progress) as announce,
             contextlib.closing(dataset.open(inputs.columns)) as opened,
@@ -109,12 +85,10 @@ def fit(
         stats = replace(fitted.stats, where=where, route_reason=opened.route_reason)
         return replace(fitted, stats=stats)
 
-    result = allowing_labels(run, dataset, formula, (centers, *clusters))
+    result = allowing_labels(run, dataset, formula, options.keys)
     for caution in result.cautions:
         warnings.warn(caution, ShardfitWarning, stacklevel=3)
-    if isinstance(data, Prepared):
-        return replace(result, origin=data.origin)
-    return replace(result, origin=Origin.of(data))
+    return replace(result, origin=origin_of(data))
 
 
 def fit_rows(engine: Engine, inputs: Inputs, settings: Settings, ledger: Ledger) -> Fit:

@@ -11,10 +11,9 @@ from shardfit.api.csv_factors import allowing_labels
 from shardfit.api.fit import fit_rows
 from shardfit.api.fitted import Fit
 from shardfit.api.group_fits import GroupFits
-from shardfit.api.inputs import resolve_inputs
-from shardfit.api.options import check_centers, check_clusters, check_engine, check_settings, one_of
+from shardfit.api.options import check_engine, check_options
 from shardfit.api.progress import group_bar
-from shardfit.choices import WEIGHT_TYPES, ElasticNet, Subsample
+from shardfit.choices import ElasticNet, Subsample
 from shardfit.control import Control
 from shardfit.data.csv.options import CsvOptions
 from shardfit.data.source import Piece
@@ -23,12 +22,11 @@ from shardfit.design.vetting import NO_ROWS
 from shardfit.engines.base import Dataset, Executor, Subset
 from shardfit.engines.choice import open_dataset
 from shardfit.engines.local.engine import LocalEngine
-from shardfit.engines.overlap import Origin
-from shardfit.engines.prepared import Prepared
+from shardfit.engines.prepared import origin_of
 from shardfit.engines.splitting import Splitter, group_sizes
 from shardfit.errors import DataError, OptionError, ShardfitError, ShardfitWarning, StorageError
 from shardfit.estimators.problem import Settings
-from shardfit.families import Family, resolve_family
+from shardfit.families import Family
 from shardfit.formula.columns import require_column
 from shardfit.formula.formula import Variable, in_order
 from shardfit.formula.parsing import column_variable
@@ -70,43 +68,19 @@ def fit_by(
     by: the column, or the list of columns, whose values make the groups.
     The other arguments are those of `fit`.
     """
-    family = resolve_family(family, link)
-    settings = check_settings(
-        family,
-        method=method,
-        rounds=rounds,
-        penalty=penalty,
-        cov_type=cov_type,
-        cluster=cluster,
-        seed=seed,
-        control=control,
-    )
-    check_centers(centers)
-    names, clusters = _check_by(by), check_clusters(cluster)
-    frequency = one_of("weight_type", weight_type, WEIGHT_TYPES) == "frequency"
+    options = check_options(locals())
+    settings, names = options.settings, _check_by(by)
     dataset = open_dataset(Subset(data, where), check_engine(engine), csv, settings.control)
 
     def run() -> GroupRecord:
         keys = tuple(_by_variable(dataset, name) for name in names)
-        inputs = resolve_inputs(
-            dataset,
-            formula,
-            family,
-            weights=weights,
-            frequency=frequency,
-            offset=offset,
-            centers=centers,
-            cluster=cluster,
-            seed=settings.seed,
-            by=names,
-        )
+        inputs = options.inputs(dataset, formula, names)
         columns = list(dict.fromkeys([*inputs.columns, *names]))
         with contextlib.closing(dataset.open(columns)) as opened:
             return _fit_groups(opened, keys, len(columns), inputs, settings, where, progress)
 
-    record = allowing_labels(run, dataset, formula, (centers, *clusters, *names))
-    origin = data.origin if isinstance(data, Prepared) else Origin.of(data)
-    fits = GroupFits(**vars(replace(record, origin=origin)))
+    record = allowing_labels(run, dataset, formula, (*options.keys, *names))
+    fits = GroupFits(**vars(replace(record, origin=origin_of(data))))
     for caution in fits.cautions:
         warnings.warn(caution, ShardfitWarning, stacklevel=3)
     return fits

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from shardfit.api.options import check_clusters
 from shardfit.design.inputs import Inputs, RandomCenters
 from shardfit.engines.base import Dataset
 from shardfit.errors import DataError, FormulaError, OptionError
@@ -29,10 +28,6 @@ def resolve_inputs(
     seed: int = 0,
     by: Sequence[str] = (),
 ) -> Inputs:
-    if frequency and weights is None:
-        raise OptionError(
-            'weight_type="frequency" needs `weights`, the column that holds the counts.'
-        )
     by_column = centers if isinstance(centers, str) else None
     roles = {"weights": weights, "offset": offset, "centers": by_column}
     roles |= dict(zip(("cluster", "second cluster"), check_clusters(cluster), strict=False))
@@ -52,6 +47,14 @@ def resolve_inputs(
         cluster=named.get("cluster"),
         second_cluster=named.get("second cluster"),
     )
+
+
+def check_clusters(cluster: Any) -> tuple[Any, ...]:
+    if not isinstance(cluster, list | tuple):
+        return () if cluster is None else (cluster,)
+    if len(cluster) not in (1, 2) or list(cluster[:1]) == list(cluster[1:]):
+        raise OptionError(f"`cluster` takes one column or two different ones, not {cluster!r}.")
+    return tuple(cluster)
 
 
 def _column(data: Dataset, name: Any, role: str) -> Variable:

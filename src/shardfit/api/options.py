@@ -1,16 +1,28 @@
 """Checking the arguments of `fit`, alone and together, before any data is read."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from shardfit.choices import BY_CLUSTER, BY_LEVERAGE, COV_TYPES, ENGINES, ElasticNet, Subsample
+from shardfit.api.inputs import check_clusters, resolve_inputs
+from shardfit.choices import (
+    BY_CLUSTER,
+    BY_LEVERAGE,
+    COV_TYPES,
+    ENGINES,
+    WEIGHT_TYPES,
+    ElasticNet,
+    Subsample,
+)
 from shardfit.control import Control, require_count
+from shardfit.design.inputs import Inputs
+from shardfit.engines.base import Dataset
 from shardfit.errors import LimitError, OptionError, listing, suggestion
 from shardfit.estimators.methods import METHODS
 from shardfit.estimators.problem import Settings
-from shardfit.families import Family, NegativeBinomial
+from shardfit.families import Family, NegativeBinomial, resolve_family
 from shardfit.limits import MAX_CENTERS
 
 _FIRTH = ("firth", "flic")
@@ -23,16 +35,43 @@ def one_of(name: str, value: Any, known: Sequence[str]) -> str:
     raise OptionError(f"`{value}` is not a choice for `{name}`. {suggestion(str(value), known)}")
 
 
-def check_settings(
-    family: Family,
-    *,
+@dataclass(frozen=True)
+class Options:
+    """The checked arguments that say what to fit, and how."""
+
+    family: Family
+    settings: Settings
+    roles: dict[str, Any]  # The keywords of `resolve_inputs`.
+    keys: tuple[Any, ...]  # What names the centers and the clusters.
+
+    def inputs(self, data: Dataset, formula: str, by: Sequence[str] = ()) -> Inputs:
+        return resolve_inputs(data, formula, self.family, by=by, **self.roles)
+
+
+def check_options(given: Mapping[str, Any]) -> Options:
+    """`given` holds the arguments of `fit` by name. A study across sites lacks some."""
+    family = resolve_family(given["family"], given.get("link"))
+    settings, cluster, centers = _settings(**given), given["cluster"], given.get("centers")
+    for is_broken, message in _rules(family, settings, cluster):
+        if is_broken:
+            raise OptionError(message)
+    _check_centers(centers)
+    keys = (centers, *check_clusters(cluster))
+    frequency = one_of("weight_type", given["weight_type"], WEIGHT_TYPES) == "frequency"
+    if frequency and given["weights"] is None:
+        raise OptionError('weight_type="frequency" needs `weights`, the column of the counts.')
+    roles = {name: given.get(name) for name in ("weights", "offset", "centers", "cluster")}
+    return Options(family, settings, {**roles, "frequency": frequency, "seed": settings.seed}, keys)
+
+
+def _settings(
     method: str | Subsample,
     rounds: int | None,
     penalty: str | ElasticNet | None,
     cov_type: str,
-    cluster: object,
-    seed: int,
     control: Control | None,
+    seed: int = 0,
+    **_: Any,
 ) -> Settings:
     subsample = method if isinstance(method, Subsample) else Subsample()
     method = (
@@ -51,13 +90,7 @@ def check_settings(
     if rounds is not None:
         require_count("rounds", rounds, least=1)
     cov_type = one_of("cov_type", cov_type, COV_TYPES)
-    settings = Settings(
-        method, subsample, rounds, penalty, cov_type, int(seed), control or Control()
-    )
-    for is_broken, message in _rules(family, settings, cluster):
-        if is_broken:
-            raise OptionError(message)
-    return settings
+    return Settings(method, subsample, rounds, penalty, cov_type, int(seed), control or Control())
 
 
 def _rules(family: Family, settings: Settings, cluster: object) -> list[tuple[Any, str]]:
@@ -145,15 +178,7 @@ def _taking(choice: str) -> str:
     return listing(name for name, m in METHODS.items() if choice in (*m.options, *m.cov_types))
 
 
-def check_clusters(cluster: Any) -> tuple[Any, ...]:
-    if not isinstance(cluster, list | tuple):
-        return () if cluster is None else (cluster,)
-    if len(cluster) not in (1, 2) or list(cluster[:1]) == list(cluster[1:]):
-        raise OptionError(f"`cluster` takes one column or two different ones, not {cluster!r}.")
-    return tuple(cluster)
-
-
-def check_centers(centers: Any) -> None:
+def _check_centers(centers: Any) -> None:
     if centers is None or isinstance(centers, str):
         return
     if not isinstance(centers, Integral):

@@ -69,6 +69,10 @@ class Prepared(Dataset):
         return f"<shardfit.Prepared {len(self._fields)} columns, {state}>"
 
 
+def origin_of(data: object) -> Origin | None:
+    return data.origin if isinstance(data, Prepared) else Origin.of(data)
+
+
 class _Filtered(Dataset):
     """One fit's rows. The next fit may want others."""
 

@@ -9,9 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardfit.api.inputs import resolve_inputs
-from shardfit.api.options import check_clusters, check_settings, one_of
-from shardfit.choices import WEIGHT_TYPES, ElasticNet, Subsample
+from shardfit.api.options import Options, check_options
+from shardfit.choices import ElasticNet, Subsample
 from shardfit.control import Control
 from shardfit.data.query.where import read_where
 from shardfit.design.inputs import Inputs
@@ -22,7 +21,7 @@ from shardfit.errors import DataError, FormulaError, OptionError, StorageError, 
 from shardfit.estimators.methods import METHODS
 from shardfit.estimators.problem import Settings
 from shardfit.estimators.setup.survey import set_up_from_lead
-from shardfit.families import Family, resolve_family
+from shardfit.families import Family
 from shardfit.families.losses import Loss
 from shardfit.formula.parsing import parse_formula
 from shardfit.formula.parsing.effects import without_effects
@@ -57,25 +56,20 @@ def plan(
 
     The other arguments are those of `shardfit.fit`.
     """
-    family = resolve_family(family, link)
-    choices = {"method": method, "rounds": rounds, "penalty": penalty, "cov_type": cov_type}
-    settings = check_settings(family, **choices, cluster=cluster, seed=0, control=control)  # type: ignore[arg-type]
+    options = check_options(locals())
+    family, settings, (_, *clusters) = options.family, options.settings, options.keys
     _refuse_what_needs_rows(family, settings)
     formulas = tuple(formula) if isinstance(formula, list | tuple) and formula else (formula,)
     for text in formulas:
         _check_formula(text)
     if where is not None:
         _check_where(where)
-    clusters = check_clusters(cluster)
     if len(clusters) > 1:
         raise OptionError("Across sites, clusters lie within a site. Give one `cluster` column.")
     within = clusters[0] if clusters else None
     for role, name in {"weights": weights, "offset": offset, "cluster": within}.items():
         if not isinstance(name, str | None):
             raise OptionError(f"`{role}` must be a column's name, not {type(name).__name__}.")
-    weight_type = one_of("weight_type", weight_type, WEIGHT_TYPES)
-    if weight_type == "frequency" and weights is None:
-        raise OptionError('weight_type="frequency" needs `weights`, the column of the counts.')
     net = settings.penalty if isinstance(settings.penalty, ElasticNet) else None
     tolerance = settings.control.tolerance
     planned = StudyPlan(
@@ -84,7 +78,7 @@ def plan(
         family,
         where,
         weights,
-        weight_type,
+        weight_type.casefold(),
         offset,
         settings.method,
         settings.rounds,
@@ -106,19 +100,15 @@ def plan(
     return planned
 
 
-def settings_of(planned: StudyPlan) -> Settings:
+def _options_of(planned: StudyPlan) -> Options:
     """Checked anew, since a plan is only a file."""
     net = None if planned.alpha is None else ElasticNet(planned.alpha, planned.l1_ratio or 0.0)
-    settings = check_settings(
-        planned.family,
-        method=planned.method,
-        rounds=planned.rounds,
-        penalty=net or planned.penalty,
-        cov_type=planned.cov_type,
-        cluster=planned.cluster,
-        seed=0,
-        control=Control(planned.start, planned.tolerance, planned.max_rounds),
-    )
+    control = Control(planned.start, planned.tolerance, planned.max_rounds)
+    return check_options({**vars(planned), "penalty": net or planned.penalty, "control": control})
+
+
+def settings_of(planned: StudyPlan) -> Settings:
+    settings = _options_of(planned).settings
     _refuse_what_needs_rows(planned.family, settings)
     return settings
 
@@ -130,17 +120,7 @@ def sends_hessians(planned: StudyPlan) -> bool:
 
 def inputs_of(planned: StudyPlan, formula: str, columns: Any) -> Inputs:
     _refuse_unshared(formula)
-    return resolve_inputs(
-        columns,
-        formula,
-        planned.family,
-        weights=planned.weights,
-        frequency=planned.weight_type == "frequency",
-        offset=planned.offset,
-        centers=None,
-        cluster=planned.cluster,
-        seed=0,
-    )
+    return _options_of(planned).inputs(columns, formula)
 
 
 def describe(planned: StudyPlan) -> str:
