@@ -1,4 +1,7 @@
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -40,6 +43,23 @@ def test_pipeline_persists(spark, rows, tmp_path):
     assert (predicted["prediction"] == 0).all()
     with pytest.raises(shardfit.OptionError, match="`formula`"):
         GLM(formla="y ~ x")
+
+
+def test_pipelines_that_the_first_release_saved(spark):
+    from pyspark.ml import Pipeline, PipelineModel
+
+    samples = Path(__file__).parents[1] / "saved_models" / "1"
+    rows = pd.read_parquet(samples / "rows.parquet", columns=["x", "h", "w", "count"])
+    theirs = smf.glm("count ~ x + h", rows, family=sm.families.Poisson(), var_weights=rows["w"])
+    theirs, frame = theirs.fit(tol=1e-12), spark.createDataFrame(rows)
+    for model in (
+        PipelineModel.load(str(samples / "pipeline" / "fitted")),
+        Pipeline.load(str(samples / "pipeline" / "unfitted")).fit(frame),
+    ):
+        found = model.stages[0].result.coefficients.set_index("term")
+        np.testing.assert_allclose(found["std_error"][theirs.bse.index], theirs.bse, rtol=1e-6)
+        predicted = model.transform(frame).toPandas()["mean"]
+        np.testing.assert_allclose(predicted, theirs.fittedvalues, rtol=1e-6)
 
 
 def test_cross_validator(spark, rows, tmp_path):

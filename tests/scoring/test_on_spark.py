@@ -2,8 +2,8 @@
 
 import re
 import runpy
+import subprocess
 import sys
-from pathlib import Path
 
 import databases
 import numpy as np
@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
 from samples import simulate
+from servers import ROOT, environment, spark_home
 
 import shardfit
 from shardfit.errors import UnreachableError
@@ -169,5 +170,28 @@ def test_the_job_writes_predictions(spark, tmp_path, monkeypatch):
     model, rows, out = (str(tmp_path / name) for name in ("model", "rows.parquet", "out"))
     monkeypatch.setattr("sys.argv", ["predict.py", model, rows, "--out", out])
     monkeypatch.setattr("sys.path", list(sys.path))
-    runpy.run_path(str(Path(__file__).parents[2] / "jobs" / "predict.py"), run_name="__main__")
+    runpy.run_path(str(ROOT / "jobs" / "predict.py"), run_name="__main__")
     assert_allclose(pd.read_parquet(out).prediction, fit.predict(ROWS).prediction)
+
+
+@pytest.mark.slow
+def test_the_job_runs_under_spark_submit(tmp_path):
+    fit = shardfit.fit(ROWS, "binary ~ h + x", family="binomial")
+    fit.save(tmp_path / "model")
+    ROWS.to_parquet(tmp_path / "rows.parquet")
+    done = subprocess.run(
+        [
+            *(spark_home() / "bin" / "spark-submit", "--master", "local[2]"),
+            *("--conf", "spark.ui.enabled=false", ROOT / "jobs" / "predict.py"),
+            *("model", "rows.parquet", "--interval", "--out", "out"),
+        ],
+        env=environment(PYSPARK_PYTHON=sys.executable),
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stdout) == (0, "Saved to out\n"), done.stderr
+    assert (tmp_path / "out" / "_SUCCESS").exists()  # Spark wrote the parts.
+    found, expected = pd.read_parquet(tmp_path / "out"), fit.predict(ROWS, interval=True)
+    assert list(found) == list(expected)
+    assert_allclose(found.filter(like="prediction"), expected.filter(like="prediction"))

@@ -14,6 +14,7 @@ from pyspark.errors import AnalysisException
 from random_plans import assert_spark_rows, check_random_plans, direct_rows, write_awkward
 from samples import assert_same_fit, simulate, write_files
 from servers import ROOT, free_port, python_without, server
+from table_samples import assert_least_squares, delta_with_vectors
 
 import shardfit
 from shardfit.data.query.computation import UnprovedError
@@ -204,7 +205,18 @@ def test_a_client_with_no_jvm(spark, folder, tmp_path):
     assert scores["prediction"].mean() == pytest.approx(scores["real"].mean())
 
 
-def test_delta_folder_is_refused(spark, tmp_path):
+def test_a_delta_folder_is_read_through_its_log(serverless, tmp_path):
+    rows = delta_with_vectors(tmp_path)
+    fit = shardfit.fit(str(tmp_path), "y ~ x + g")
+    assert (fit.stats.engine, fit.stats.route) == ("spark", "direct")
+    assert_least_squares(fit, rows)
+    scores = fit.predict(str(tmp_path)).toPandas().sort_values("id")
+    np.testing.assert_allclose(scores["prediction"], fit.predict(rows)["prediction"])
+    with pytest.raises(shardfit.DataError, match="Delta"):
+        shardfit.fit(serverless.read.parquet(str(tmp_path / "b.parquet")), "y ~ x")
+
+
+def test_a_delta_folder_with_an_empty_log_is_refused(spark, tmp_path):
     folder = write_files(simulate(9), tmp_path / "table", 1)
     (folder / "_delta_log").mkdir()
     with pytest.raises(shardfit.DataError, match="Delta"):
