@@ -66,6 +66,13 @@ def test_ask_prints_and_writes_every_answer(rows, capsys, tmp_path):
     assert main(["ask", "model", "data", "--diagnostics", "--out", "data"]) == 1
 
 
+def test_ask_prints_large_totals_as_the_summary_does(rows, capsys):
+    rows.assign(years=1e5).to_parquet("policies.parquet")
+    shardfit.fit("policies.parquet", "y ~ g + offset(log(years))", family="poisson").save("rates")
+    assert main(["ask", "rates", "policies.parquet", "--rating-table"]) == 0
+    assert " 30,000,000.0 " in capsys.readouterr().out
+
+
 def test_fit_writes_a_report(rows, tmp_path):
     assert main([*FIT, "out"]) == 0
     assert "AUC" in (tmp_path / "out/report.html").read_text("utf-8")

@@ -57,3 +57,16 @@ def test_plots_are_figures_of_the_tables(fit):
     for kind, message in (("center", "Did you mean"), ("calibration", "needs `data`")):
         with pytest.raises(shardfit.OptionError, match=message):
             fit.plot(kind)
+
+
+@pytest.mark.parametrize("kind", ["residuals", "calibration", "coefficients", "one_way", "lift"])
+def test_no_text_runs_off_a_plot(kind):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=4000), "y": rng.poisson(1, 4000)})
+    fit = shardfit.fit(rows, "y ~ x", family="poisson")
+    figure = fit.plot(kind, None if kind == "coefficients" else rows)
+    figure.draw_without_rendering()
+    for axes in figure.axes:
+        for text in (axes.title, axes.xaxis.label, axes.yaxis.label):
+            box = text.get_window_extent()
+            assert not text.get_text() or 0 <= box.x0 <= box.x1 <= figure.bbox.x1, text

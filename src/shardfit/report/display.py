@@ -17,6 +17,7 @@ _MOST_ROWS = 100  # Of any table but that of the coefficients.
 
 def cells_of(table: pd.DataFrame) -> Cells:
     formats = {"statistic": lambda value: _number(value, ".2f"), "p_value": _p_value}
+    formats |= dict.fromkeys(("deviance", "exposure"), measure)
     columns = [
         [str(name), *map(formats.get(name, _cell), values.tolist())]
         for name, values in table.items()

@@ -18,7 +18,6 @@ from shardfit.report.diagnostics import Diagnostics
 from shardfit.report.display import (
     html_facts,
     html_paragraph,
-    measure,
     scrolling_table,
 )
 from shardfit.report.levels import level_sections
@@ -178,7 +177,6 @@ def _pricing(fit: FitRecord, pricing: Pricing) -> Iterator[str]:
             "A predicted rate is the base rate times one relativity from each term. One that is "
             "per unit is first raised to the power of the term's value."
         )
-        table = table.assign(exposure=table["exposure"].map(measure))
         is_long = table.groupby("variable")["level"].transform("size") > _MOST_OPEN_LEVELS
         yield scrolling_table(table[~is_long], most=_MOST_RATES)
         for name, rows in table[is_long].groupby("variable", sort=False):

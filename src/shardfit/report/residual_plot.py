@@ -36,12 +36,12 @@ def residuals(fit: FitRecord, summary: ResidualSummary) -> Plot:
     margin = 1.96 * usual / np.sqrt(rows)
     means.fill_between(fitted, -margin, margin, color=_GREY, alpha=0.25, linewidth=0)
     means.plot(fitted, mean, "o", color=_BLUE, markersize=4.5)
-    means.set_title(f"Mean in {len(rows)} bins, with the expected 95% range", fontsize=10)
+    means.set_title(f"Mean in {len(rows)} bins, and the 95% range", fontsize=10)
 
     spreads.axhline(usual, color=_GREY, linewidth=1)
     spreads.plot(fitted, np.sqrt(square), "o", color=_BLUE, markersize=4.5)
     spreads.set_ylim(0, 1.15 * np.fmax(usual, np.sqrt(square.max())) or 1)
-    spreads.set_title("Spread in those bins, with the expected level", fontsize=10)
+    spreads.set_title("Spread, and its expected level", fontsize=10)
     means.set_ylabel("Mean")
     spreads.set_ylabel("Root mean square")
     for axes in (some, means, spreads):
