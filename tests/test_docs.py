@@ -3,6 +3,8 @@
 import re
 import shlex
 import shutil
+from collections import Counter
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -21,7 +23,8 @@ def examples(page):
         for line in code.replace("\\\n", " ").splitlines():
             words = shlex.split(line.removeprefix("./run "), comments=True)
             if words[:1] == ["shardfit"]:
-                yield words[1:]
+                status = re.search(r"# Exits with (\d+)", line)
+                yield words[1:], int(status[1]) if status else 0
 
 
 def anchors(page):
@@ -48,12 +51,21 @@ def test_examples_run(page, tmp_path, monkeypatch, request):
     for folder in ("data", "conf"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "runs").as_uri())
     names = {"__name__": "example"}
     for example in examples(page):
         if isinstance(example, str):
             exec(compile(example, page.name, "exec"), names)
         else:
-            assert main(example) == 0, example
+            arguments, status = example
+            assert main(arguments) == status, arguments
+
+
+def test_no_two_pages_save_to_one_folder():
+    folders = [set(re.findall(r"\bout/\w+", str(list(examples(page))))) for page in PAGES]
+    assert [name for name, pages in Counter(chain(*folders)).items() if pages > 1] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
