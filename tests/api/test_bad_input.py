@@ -93,7 +93,7 @@ def test_too_many_coefficients_are_refused_before_any_matrix_is_made():
     data = pd.DataFrame({"y": rows % 2, "id": rows, "a": rows % 200, "b": rows // 200 % 200})
     with pytest.raises(shardfit.LimitError, match=r"`C\(id\)` has more than 10,000 levels"):
         shardfit.fit(data, "y ~ C(id)")
-    with pytest.raises(shardfit.LimitError, match=r"`C\(a\):C\(b\)`"):
+    with pytest.raises(shardfit.LimitError, match=r"`C\(a\):C\(b\)` .* at least 40,000 .*absorb"):
         shardfit.fit(data, "y ~ C(a) * C(b)")
 
 

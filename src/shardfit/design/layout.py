@@ -110,8 +110,9 @@ class Layout:
         count = math.prod(map(len, options))
         if self.width + count > MAX_COEFFICIENTS:
             raise LimitError(
-                f"The term `{product.term}` has {count:,} coefficients, which takes the model past "
-                f"the limit of {MAX_COEFFICIENTS:,}. Merge rare levels or leave terms out."
+                f"The term `{product.term}` takes the model to at least {self.width + count:,} "
+                f"coefficients, past the limit of {MAX_COEFFICIENTS:,}. Merge rare levels, leave "
+                "terms out, or absorb factors, as in `y ~ x | a^b`."
             )
         contrasted = product.reduced.intersection(self.contrasts)
         factors = tuple(
