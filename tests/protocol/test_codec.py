@@ -97,7 +97,7 @@ def test_fits_are_the_same_when_all_that_is_said_goes_through_the_codec(folder, 
         shardfit.fit(folder, "real ~ C(site)", cov_type="cluster", cluster="x")
         shardfit.fit(folder, "binary ~ x", **LOGISTIC, method="ipw")
         with monkeypatch.context() as patch:  # Each center then keeps its own risk sets.
-            patch.setattr("shardfit.engines.local.engine.LocalEngine.name", "sites")
+            patch.setattr("shardfit.estimators.cox.fit.Sampling", ())  # No engine is one.
             shardfit.fit(folder, "Surv(amount, binary) ~ x", family="cox", cov_type="HC0")
         for name, value in {"_LEAST_ROWS": 0, "_LEAST_PIECES": 0, "_HOPED_ERROR": 1}.items():
             monkeypatch.setattr(f"shardfit.estimators.setup.stages.{name}", value)

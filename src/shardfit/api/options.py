@@ -96,7 +96,6 @@ def _settings(
 def _rules(family: Family, settings: Settings, cluster: object) -> list[tuple[Any, str]]:
     method, penalty, cov_type = settings.method, settings.penalty, settings.cov_type
     needs = METHODS[method]
-    is_logistic = family.name == "binomial" and family.link.name == "logit"
     estimates_theta = isinstance(family, NegativeBinomial) and family.theta is None
     return [
         (
@@ -104,16 +103,16 @@ def _rules(family: Family, settings: Settings, cluster: object) -> list[tuple[An
             'A Cox model takes only method="exact", and no penalty. Leave those out.',
         ),
         (
-            penalty and family.name == "ordinal",
+            penalty and not family.takes_penalty,
             "An ordinal model takes no penalty. Leave it out, or use a multinomial model.",
         ),
         (
-            needs.needs_logistic and not is_logistic,
+            needs.needs_logistic and not family.is_logistic,
             f"The method `{method}` needs the binomial family with the logit link, not "
             f'{family.description}. Use method="exact" or "gm", which take every family.',
         ),
         (
-            penalty in _FIRTH and not is_logistic,
+            penalty in _FIRTH and not family.is_logistic,
             f"Firth's penalty needs the binomial family with the logit link, not "
             f'{family.description}. Use method="exact" with an ElasticNet penalty, or none.',
         ),

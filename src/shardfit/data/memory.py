@@ -38,6 +38,11 @@ def _unpickled(stream: pa.Buffer, partition: int, first_row: int) -> TablePiece:
     return TablePiece(pa.ipc.open_stream(stream).read_all(), partition, first_row)
 
 
+def pieces_of(table: pa.Table) -> list[TablePiece]:
+    starts = range(0, table.num_rows, PIECE_ROWS)
+    return [TablePiece(table.slice(start, PIECE_ROWS), 0, start) for start in starts]
+
+
 class MemorySource(Source):
     """One partition. A column is converted when it is first asked for."""
 
@@ -73,8 +78,7 @@ class MemorySource(Source):
             return MemorySource(self.query(columns).collect()).pieces(columns)
         schema = pa.schema([field for field, _ in converted])
         table = pa.Table.from_arrays([values for _, values in converted], schema=schema)
-        starts = range(0, table.num_rows, PIECE_ROWS)
-        return [TablePiece(table.slice(start, PIECE_ROWS), 0, start) for start in starts]
+        return pieces_of(table)
 
     def query(self, columns: Sequence[str]) -> Any:
         """A LazyFrame's query for just these columns."""

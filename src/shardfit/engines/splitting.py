@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardfit.data.memory import TablePiece
-from shardfit.data.source import PIECE_ROWS, Piece, serialized
+from shardfit.data.memory import pieces_of
+from shardfit.data.source import Piece, serialized
 from shardfit.design.reader import columns_of_batch
 from shardfit.engines.base import Executor, Plan
 from shardfit.engines.parts import Chunk
@@ -125,7 +125,7 @@ class Splitter:
         tables = map(_table, sorted((load() for load in held), key=lambda each: each.place))
         table = pa.concat_tables(tables, promote_options="permissive")  # Files may differ in width.
         groups = _split(_without_groups(table), table.column(table.num_columns - 1).to_numpy())
-        return {group: function(_pieces(rows)) for group, rows in groups}
+        return {group: function(pieces_of(rows.combine_chunks())) for group, rows in groups}
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,8 +180,3 @@ def _table(fragment: Fragment) -> pa.Table:
 
 def _without_groups(table: pa.Table) -> pa.Table:
     return table.remove_column(table.num_columns - 1)
-
-
-def _pieces(table: pa.Table) -> list[Piece]:
-    table, starts = table.combine_chunks(), range(0, len(table), PIECE_ROWS)
-    return [TablePiece(table.slice(start, PIECE_ROWS), 0, start) for start in starts]

@@ -112,6 +112,7 @@ class Ordinal(Categorical):
     """
 
     name = "ordinal"
+    takes_penalty = False
     link_names = ("logit", "probit", "cloglog")
 
     @property

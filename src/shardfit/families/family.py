@@ -58,6 +58,7 @@ class Family(ABC):
     is_categorical = False  # Whether the response is one of the `outcomes`.
     is_survival = False
     is_likelihood = True
+    takes_penalty = True
     escapes_at_a_loss = False  # Whether a row's loss may stay above 0 as it escapes.
 
     def __init_subclass__(cls) -> None:
@@ -130,8 +131,12 @@ class Family(ABC):
 
     @property
     def is_quadratic(self) -> bool:
-        """Whether one Newton step reaches the minimum."""
+        """Whether this is least squares, so that one Newton step reaches the minimum."""
         return False
+
+    @property
+    def is_logistic(self) -> bool:
+        return self.is_binomial and self.is_canonical and not self.estimates_dispersion
 
     @property
     def can_separate(self) -> bool:

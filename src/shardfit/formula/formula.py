@@ -62,6 +62,10 @@ class Formula:
         )
 
     @property
+    def strata_names(self) -> list[str]:
+        return [variable.name[len("strata(") : -1] for variable in self.strata]
+
+    @property
     def has_intercept(self) -> bool:
         return any(not product.variables for product in self.products)
 

@@ -81,13 +81,20 @@ def diagnose(fit: FitRecord, engine: Engine, bins: int, unseen: str = "error") -
     }
 
 
-def check_new_rows(model: FittedModel, census: Census) -> None:
-    # Only these of a fit's checks apply: new rows may well have a single level of a factor.
-    if census.faults or not census.stored_rows:
+def vet_new_rows(model: FittedModel, census: Census, remedy: str = UNSEEN_REMEDY) -> None:
+    """Only these of a fit's checks apply: new rows may well have a single level of a factor."""
+    if census.faults:
         vet(inputs_of(model), census)
     for name, levels in census.levels.items():
         if unseen := levels.difference(model.design.levels[name]):
-            raise unseen_error(name, unseen, UNSEEN_REMEDY)
+            raise unseen_error(name, unseen, remedy)
+
+
+def check_new_rows(model: FittedModel, census: Census) -> None:
+    """There must be some, too."""
+    if not census.stored_rows:
+        vet(inputs_of(model), census)
+    vet_new_rows(model, census)
 
 
 def equal_shares(weights: Array, bins: int) -> Array:

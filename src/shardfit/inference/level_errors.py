@@ -8,7 +8,6 @@ from shardfit.errors import OptionError
 from shardfit.estimators.problem import Estimate, FoundEffects
 from shardfit.inference.covariance import combined_meat
 from shardfit.numerics import Array
-from shardfit.protocol.requests.effects.intercepts import is_least_squares
 
 _ROUNDING = 1e-10  # Of the largest eigenvalue of a correlation matrix.
 
@@ -30,7 +29,7 @@ def level_errors(estimate: Estimate, bread: Array, cov_type: str, dispersion: fl
         return numerator / (rows - count) if rows > count else np.nan
 
     if cov_type == "model":
-        correction = 1.0 if is_least_squares(estimate.family) else over_spare(rows - 1, count)
+        correction = 1.0 if estimate.family.is_quadratic else over_spare(rows - 1, count)
         return LevelErrors(bread * (dispersion * correction))
     if (sums := found.outcome.clusters) is None:
         correction = 1.0 if cov_type == "HC0" else over_spare(rows, count)

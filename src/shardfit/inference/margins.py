@@ -11,7 +11,7 @@ from shardfit.formula.columns import Kind, Level
 from shardfit.formula.expressions import Call, Column, Constant, Lookup, arguments_of, columns_of
 from shardfit.formula.formula import Variable
 from shardfit.inference.diagnostics import inputs_of
-from shardfit.inference.effects import Change, ColumnsOf, MarginalEffects, Slope
+from shardfit.inference.marginal_effects import Change, ColumnsOf, MarginalEffects, Slope
 from shardfit.inference.slopes import is_smooth
 from shardfit.inference.wald import wald_columns
 from shardfit.limits import MAX_EFFECTS

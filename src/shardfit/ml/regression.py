@@ -118,7 +118,7 @@ class GeneralizedLinearRegression(
         rows = TrainingRows(dataset, given)
         if not given["regParam"]:
             fitted = rows.fit(None, family=family)
-        elif (family.name, family.link.name) == ("gaussian", "identity"):
+        elif family.is_quadratic:
             fitted = _least_squares(rows, given, unbiased=False)
         else:
             fitted = _reweighted_ridge(rows, family, given["regParam"])

@@ -130,7 +130,7 @@ def _facts(fit: FitRecord) -> dict[str, str]:
         "Link": fit.model.family.link.name,
         "Absorbed": ", ".join(effect.name for effect in formula.effects if not effect.is_random),
         "Random": ", ".join(effect.name for effect in formula.effects if effect.is_random),
-        "Strata": ", ".join(variable.name[len("strata(") : -1] for variable in formula.strata),
+        "Strata": ", ".join(formula.strata_names),
         "Penalty": stats.penalty or "",
         "Method": stats.method * (stats.method != "exact"),
         "Errors": errors if fit.coefficients["std_error"].notna().any() else "",

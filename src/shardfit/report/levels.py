@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from shardfit.protocol.requests.effects.intercepts import is_least_squares
 from shardfit.report.display import html_paragraph, scrolling_table
 from shardfit.results.effects import effect_frame
 from shardfit.results.record import FitRecord
@@ -16,7 +15,7 @@ _SHARES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 def criterion(fit: FitRecord) -> str:
     """How a random intercept was fitted."""
-    if is_least_squares(family := fit.model.family):
+    if (family := fit.model.family).is_quadratic:
         return "Fitted by REML, whose AIC compares only models with the same fixed terms"
     if family.estimates_dispersion:
         return "Fitted by Laplace's approximation, with Pearson's dispersion"

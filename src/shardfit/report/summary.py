@@ -84,7 +84,7 @@ def facts_of(fit: FitRecord) -> dict[str, str]:
     if design.formula.offsets:
         facts["Offset"] = " + ".join(offset.name for offset in design.formula.offsets)
     if design.formula.strata:
-        facts["Strata"] = ", ".join(v.name[len("strata(") : -1] for v in design.formula.strata)
+        facts["Strata"] = ", ".join(design.formula.strata_names)
     if isinstance(family := fit.model.family, Categorical):
         facts["Outcomes"] = _outcomes(family)
     if design.effects:

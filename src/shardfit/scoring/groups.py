@@ -17,8 +17,6 @@ from shardfit.numerics import Array
 from shardfit.scoring.model import FittedModel
 from shardfit.scoring.new_rows import Columns, checked_blanks
 from shardfit.scoring.prediction import Predictor
-from shardfit.sql.dialects import InexpressibleError
-from shardfit.sql.program import Program
 
 _ROWS_PER_GROUP = 1000  # A call to a model costs about as much as this many rows.
 
@@ -83,9 +81,6 @@ class GroupPredictor:
                 except DataError as error:
                     raise DataError(f"For {key_text(self.by, key)}: {error}") from None
         return results
-
-    def in_sql(self, sql: Program, fields: Mapping[str, pa.Field]) -> list[str]:
-        raise InexpressibleError("A model for each group has no form in SQL.")
 
     def _relabelled(self, predictor: Predictor, values: Array) -> Array:
         """From places among a group's own classes to places among all."""

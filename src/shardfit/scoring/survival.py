@@ -38,10 +38,10 @@ def baseline_hazard(model: FittedModel) -> pd.DataFrame:
 
 def strata_table(model: FittedModel, strata: Array) -> pd.DataFrame:
     """A column of levels for each variable in `strata()`."""
-    levels = {v.name: model.design.levels[v.name] for v in model.design.formula.strata}
-    codes = np.unravel_index(strata.astype(int), [*map(len, levels.values()), 1])
-    pairs = zip(levels.items(), codes, strict=False)
-    columns = {name[len("strata(") : -1]: pd.Index(own).take(at) for (name, own), at in pairs}
+    formula = model.design.formula
+    levels = [pd.Index(model.design.levels[v.name]) for v in formula.strata]
+    codes = np.unravel_index(strata.astype(int), [*map(len, levels), 1])
+    columns = dict(zip(formula.strata_names, map(pd.Index.take, levels, codes), strict=True))
     return pd.DataFrame(columns, index=range(len(strata)))
 
 

@@ -25,7 +25,7 @@ from shardfit.families import Family
 from shardfit.families.losses import Loss
 from shardfit.formula.parsing import parse_formula
 from shardfit.formula.parsing.effects import without_effects
-from shardfit.formula.parsing.tokens import Token, Tokens
+from shardfit.formula.parsing.tokens import tokens_of
 
 _COV_TYPES = ("model", "HC0", "HC1", "HC2", "HC3", "cluster", "local")
 
@@ -182,15 +182,8 @@ def _start(start: Any) -> tuple[float, ...] | dict[str, float] | None:
         raise OptionError("`start` needs numbers, one for each term.") from None
 
 
-def _tokens(formula: str) -> list[Token]:
-    tokens, found = Tokens(formula), []
-    while tokens.next.kind != "end":
-        found.append(tokens.take())
-    return found
-
-
 def _refuse_unshared(formula: str) -> None:
-    if any(token.text == "." for token in _tokens(formula)):
+    if any(token.text == "." for token in tokens_of(formula)):
         raise FormulaError("`.` would mean other columns at each site. Name the columns.")
     if without_effects(formula) != formula:
         raise FormulaError(
@@ -213,7 +206,7 @@ def _check_formula(text: Any) -> None:
     if not isinstance(text, str):
         raise FormulaError(f"A formula must be text, not {type(text).__name__}.")
     _refuse_unshared(text)
-    tokens = _tokens(text)
+    tokens = tokens_of(text)
     columns = {
         place: token.text.strip("`").replace("``", "`")
         for place, (token, after) in enumerate(zip(tokens, tokens[1:] + tokens[:1], strict=True))

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardfit.design.layout import Group
+from shardfit.design.vetting import row_count
 from shardfit.engines.sites.footprints import Footprint, examine, variables_of
 from shardfit.engines.sites.policy import Policy, RefusalError
 from shardfit.formula.expressions import Column
@@ -83,7 +84,8 @@ def refuse_small_cells(
     pairs = np.triu((counts > 0) & (counts < limits) & ~is_small & ~is_small[:, None])
     cells = [[i] for i in np.flatnonzero(is_small)] + np.argwhere(pairs).tolist()
     findings = [
-        f"{_rows(counts[cell[0], cell[-1]])} where {' and '.join(subsets[i].words for i in cell)}"
+        f"{row_count(int(counts[cell[0], cell[-1]]))} "
+        f"where {' and '.join(subsets[i].words for i in cell)}"
         for cell in cells
     ]
     # The response is named only if it is at fault alone, since it can seldom be coarsened.
@@ -92,7 +94,9 @@ def refuse_small_cells(
     keys = {"min_events" if is_outcome[cell].any() else "min_rows" for cell in cells}
     for group, count in _third_values(footprint, numeric, policy):
         names += of_column[group.columns[0]]
-        findings.append(f"{_rows(count)} where `{names[-1]}` has neither of its two usual values")
+        findings.append(
+            f"{row_count(round(count))} where `{names[-1]}` has neither of its two usual values"
+        )
         keys.add("min_rows")
     if findings:
         raise RefusalError(
@@ -140,7 +144,3 @@ def _third_values(
         others = profile.moments.weight - sum(n for _, n in profile.frequent.most_common(2))
         if 0 < others < policy.min_rows and computed & {name for name, _ in group.numbers}:
             yield group, others
-
-
-def _rows(count: float) -> str:
-    return f"{count:,.0f} row{'' if count == 1 else 's'}"

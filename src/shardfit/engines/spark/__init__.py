@@ -1,1 +1,1 @@
-"""The Spark engine. Only this package imports pyspark, and it uses no RDD."""
+"""The Spark engine. Only this package imports pyspark."""

@@ -15,6 +15,7 @@ from shardfit.numerics.information import Information
 from shardfit.numerics.line_search import Point, Search
 from shardfit.numerics.linear import independent_columns, null_space, solve_free
 from shardfit.numerics.newton import has_settled, newton
+from shardfit.protocol.engine import Sampling
 from shardfit.protocol.requests.follow_up import (
     FOLLOWED_ROWS,
     FollowUp,
@@ -39,7 +40,7 @@ def cox(problem: Problem) -> Estimate:
     if not problem.centers.roster.events.sum():
         raise DataError(f"No usable row has the event `{problem.response}`. Check its coding.")
     centers, zeros = problem.centers, np.zeros(len(problem.free))
-    sets = None if centers.engine.name == "sites" else risk_sets_of(centers)
+    sets = risk_sets_of(centers) if isinstance(centers.engine, Sampling) else None  # Rows may move.
 
     def sums_at(beta: Array) -> PartialSums | OwnPartialSums:
         return sets.derivatives(beta) if sets else centers.ask(OwnPartialLikelihood(beta))

@@ -18,7 +18,7 @@ from shardfit.numerics import Array
 from shardfit.numerics.blas import one_blas_thread
 from shardfit.numerics.information import Information
 from shardfit.protocol.centers import RawCenters
-from shardfit.protocol.requests.effects.intercepts import is_least_squares, over
+from shardfit.protocol.requests.effects.intercepts import over
 from shardfit.protocol.requests.effects.outcome import EffectsAndScores, OutcomeSums
 from shardfit.protocol.requests.effects.within import LevelTotals
 from shardfit.protocol.solver import NewtonSolver
@@ -80,7 +80,7 @@ def absorbed(problem: Problem) -> Estimate:
         levels=(counts.levels, *(int(np.sum(n > 0)) for n in panel.by_effect(counts.others[0]))),
         removed=round(counts.removed.sum()),
         within_r_squared=1 - deviance / solution.effects_only
-        if is_least_squares(family) and solution.effects_only > 0
+        if family.is_quadratic and solution.effects_only > 0
         else None,
         cautions=separation * bool(is_separated.any()),
     )

@@ -12,7 +12,6 @@ from shardfit.estimators.setup.start import no_valid_start
 from shardfit.families import Family
 from shardfit.numerics import Array
 from shardfit.numerics.line_search import Point, Search, line_search
-from shardfit.protocol.requests.effects.intercepts import is_least_squares
 from shardfit.protocol.requests.effects.position import Position
 from shardfit.protocol.requests.effects.removal import SeparatedByStep
 
@@ -75,7 +74,7 @@ class WithinLoss:
 
     def minimum(self, family: Family) -> Position:
         self._family, problem, sizes = family, self._problem, self._panel.sizes
-        if is_least_squares(family):
+        if family.is_quadratic:
             self._problem.given_start()  # It is only checked: one step from anywhere is exact.
             self.system = self._solver.at(Position(family, sizes, np.zeros(len(self._reach))))
             if self.system.sums.loss == np.inf:

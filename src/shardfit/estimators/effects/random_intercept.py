@@ -21,7 +21,6 @@ from shardfit.numerics.information import Information
 from shardfit.numerics.line_search import Point, Search, line_search
 from shardfit.numerics.linear import invert_free
 from shardfit.numerics.newton import newton_step
-from shardfit.protocol.requests.effects.intercepts import is_least_squares
 from shardfit.protocol.requests.effects.laplace import Laplace, LaplaceSums
 from shardfit.protocol.requests.effects.outcome import EffectsAndScores, Unseparated
 from shardfit.protocol.requests.effects.position import Position
@@ -61,7 +60,7 @@ class MarginalLoss:
             return 0.0
         left = self._df - at[-1] * sums.precisions[0]
         # Without the intercepts Pearson's statistic can be wild, so the deviance gives the start.
-        if is_least_squares(self._family) or not self._least:
+        if self._family.is_quadratic or not self._least:
             self.dispersion = 2 * sums.loss / self._df
         else:  # Slopes that are constant within levels are counted twice, which few rows may feel.
             self.dispersion = sums.pearson / max(left, 1.0)
@@ -76,7 +75,7 @@ class MarginalLoss:
     def expansion(self) -> tuple[float, Array, Array]:
         """In least squares the dispersion is profiled out. Otherwise it is held for each step."""
         h, q, scale = self.sums.h, self.sums.q, self.dispersion
-        loss, is_reml = h.value / scale, is_least_squares(self._family)
+        loss, is_reml = h.value / scale, self._family.is_quadratic
         if is_reml:
             scale = 2 * h.value / self._df
             loss = self._df / 2 * np.log(scale) if scale > 0 else -np.inf
@@ -143,7 +142,7 @@ class MarginalLoss:
             moved = self._update_dispersion(point.beta)
             if (point := self._point(point.beta)).loss == np.inf:
                 raise no_valid_start(family)
-            moved = 0.0 if is_least_squares(family) else moved
+            moved = 0.0 if family.is_quadratic else moved
             # With a few huge levels, rounding keeps steps long that are nothing in standard errors.
             change = max(min(point.change, abs(point.decrement) ** 0.5), moved)
             if change <= tolerance or last_change <= change < _STALLED:
@@ -179,14 +178,14 @@ def random_intercept(problem: Problem) -> Estimate:
 
     hessian, measures = loss.expansion()[2] * dispersion, outcome.measures
     gram = hessian[:-1, :-1]
-    if v and not (scores or is_least_squares(family)) and hessian[-1, -1] > 0:
+    if v and not (scores or family.is_quadratic) and hessian[-1, -1] > 0:
         gram = gram - np.outer(hessian[-1, :-1], hessian[-1, :-1]) / hessian[-1, -1]
     deviance, roster = 2 * measures.loss, problem.centers.roster
     nobs, rank, aic = roster.rows.sum(), int(problem.free.sum()), np.nan
     if not family.estimates_dispersion:
         deviance += 2 * measures.penalty + measures.log_determinant
         aic = family.aic(measures.aic_sums, deviance, nobs, rank + 1)
-    elif is_least_squares(family):
+    elif family.is_quadratic:
         aic = family.aic(measures.aic_sums, dispersion * (nobs - rank), nobs - rank, rank + 1)
         aic += measures.log_determinant + loss.log_determinant()
     found = FoundEffects(

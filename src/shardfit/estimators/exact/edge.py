@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse.linalg import spsolve
 
+from shardfit.design.vetting import row_count
 from shardfit.errors import listing
 from shardfit.estimators.problem import Edge, Problem
 from shardfit.numerics import Array
@@ -80,7 +81,7 @@ class Boundary:
     def edge(self, beta: Array, rows: float) -> Edge:
         normals = self._normals[self._normals @ beta - self._bounds < self.width]
         means = self._problem.family.edge_means
-        count = f"{rows:,.0f} row{'s' * (rows != 1)}"
+        count = row_count(round(rows))
         shared = _shared_values(self._problem, normals, numbers=rows >= _FEWEST_NAMED)
         return Edge(
             normals,

@@ -94,10 +94,10 @@ def complete_separation(problem: Problem) -> SeparationError:
 
 
 def remedies(problem: Problem) -> str:
-    firth = problem.family.name == "binomial" and problem.family.link.name == "logit"
+    firth = 'penalty="firth" or ' * problem.family.is_logistic
     if problem.family.is_survival or problem.family.cut_points:
         return "leave those terms out"
-    return "use " + 'penalty="firth" or ' * firth + "an ElasticNet penalty for finite estimates"
+    return f"use {firth}an ElasticNet penalty for finite estimates"
 
 
 def describe(problem: Problem, proof: Proof) -> Separation:

@@ -7,7 +7,7 @@ from shardfit.formula.expressions import Transform, nodes_of
 from shardfit.formula.formula import Effect, Identifier
 from shardfit.formula.operations import COMPARISONS
 from shardfit.formula.parsing.syntax import read_operand
-from shardfit.formula.parsing.tokens import Token, Tokens
+from shardfit.formula.parsing.tokens import Token, Tokens, tokens_of
 from shardfit.formula.parsing.variables import VariableReader
 from shardfit.formula.states import stateful
 
@@ -53,7 +53,7 @@ def read_effects(text: str, variables: VariableReader) -> tuple[Effect, ...]:
 
 def columns_after_bars(text: str) -> list[str]:
     """The names that effects use, found without knowing the data."""
-    tokens = (token for bar in _bars(text) for token in _tokens(text[bar.factors]))
+    tokens = (token for bar in _bars(text) for token in tokens_of(text[bar.factors]))
     return [token.text.strip("`") for token in tokens if token.kind in ("name", "quoted")]
 
 
@@ -74,16 +74,9 @@ def _effect(tokens: Tokens, variables: VariableReader, is_random: bool) -> Effec
     return Effect((":" if is_random else "^").join(v.name for v in crossed), identifiers, is_random)
 
 
-def _tokens(text: str) -> list[Token]:
-    tokens, found = Tokens(text), []
-    while tokens.next.kind != "end":
-        found.append(tokens.take())
-    return [*found, tokens.next]
-
-
 def _bars(text: str) -> list[_Bar]:
     """Within a function, or between comparisons, `|` means "or"."""
-    tokens = _tokens(text) if "|" in text else []
+    tokens = [*tokens_of(text), Token("end", "", len(text))] if "|" in text else []
     words, opened, bars = [token.text for token in tokens], [], []
     for at, token in enumerate(tokens):
         if token.text in ("(", "[", "{"):

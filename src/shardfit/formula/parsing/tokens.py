@@ -125,6 +125,10 @@ class Tokens:
         self._depth -= 1
 
 
+def tokens_of(text: str) -> list[Token]:
+    return Tokens(text)._tokens
+
+
 def check_nesting(depth: int) -> None:
     if depth > MAX_NESTING:
         raise LimitError(

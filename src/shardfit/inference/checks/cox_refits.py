@@ -8,8 +8,8 @@ from shardfit.estimators.cox.ranges import risk_sets_of
 from shardfit.estimators.problem import Problem, Settings
 from shardfit.estimators.setup.null_model import NullModel
 from shardfit.inference.checks.refits import least_loss
-from shardfit.inference.checks.rows import OWN_REMEDY, require_same, vet_new_rows
-from shardfit.inference.diagnostics import inputs_of
+from shardfit.inference.checks.rows import OWN_REMEDY, require_same
+from shardfit.inference.diagnostics import inputs_of, vet_new_rows
 from shardfit.numerics import Array
 from shardfit.numerics.line_search import Point, Search
 from shardfit.numerics.linear import null_space

@@ -11,8 +11,8 @@ from shardfit.design.likelihood import Likelihood
 from shardfit.design.reader import Reader, Stretch
 from shardfit.errors import ConvergenceError, DataError, OptionError
 from shardfit.formula.formula import columns_used
-from shardfit.inference.checks.rows import OwnRows, require_row_likelihood, vet_new_rows
-from shardfit.inference.diagnostics import inputs_of
+from shardfit.inference.checks.rows import OwnRows, require_row_likelihood
+from shardfit.inference.diagnostics import inputs_of, vet_new_rows
 from shardfit.numerics import Array
 from shardfit.protocol.centers import RawCenters
 from shardfit.protocol.engine import Engine

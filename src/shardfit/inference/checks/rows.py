@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from shardfit.design.census import Census
 from shardfit.design.likelihood import Likelihood
-from shardfit.design.vetting import vet
 from shardfit.errors import DataError, OptionError
 from shardfit.estimators.problem import Problem, Settings
 from shardfit.estimators.setup.null_model import NullModel
-from shardfit.inference.diagnostics import inputs_of
+from shardfit.inference.diagnostics import inputs_of, vet_new_rows
 from shardfit.numerics import Array
 from shardfit.numerics.linear import null_space
 from shardfit.protocol.centers import RawCenters
@@ -25,7 +23,6 @@ from shardfit.protocol.requests.survey import Ranges
 from shardfit.protocol.solver import NewtonSolver
 from shardfit.results.record import FitRecord
 from shardfit.scoring.model import FittedModel
-from shardfit.scoring.new_rows import UNSEEN_REMEDY, unseen_error
 
 _SUM_ROUNDING = 1e-9  # Of a sum whose order may differ, with a wide margin.
 _LAST_STEP = 1e-3  # What a fit's last step, which no pass checks, may do to the scaled deviance.
@@ -41,15 +38,6 @@ def require_row_likelihood(model: FittedModel, what: str, refits: bool = True) -
             f"A model with absorbed or random effects gives no {what}. Use `wald_tests` or "
             f"`lr_test`, or make `{model.design.effects[0].effect.name}` an ordinary factor."
         )
-
-
-def vet_new_rows(model: FittedModel, census: Census, remedy: str = UNSEEN_REMEDY) -> None:
-    """Only these of a fit's checks apply: new rows may well have a single level of a factor."""
-    if census.faults:
-        vet(inputs_of(model), census)
-    for name, levels in census.levels.items():
-        if unseen := levels.difference(model.design.levels[name]):
-            raise unseen_error(name, unseen, remedy)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from shardfit.families import Family, Gaussian
+from shardfit.families import Family
 from shardfit.families.power import PowerVariance
 from shardfit.numerics import Array
 from shardfit.protocol.shards import Coded, added, each
@@ -20,10 +20,6 @@ _TAME = 50.0  # Powers of the exponential of this neither overflow nor vanish.
 _TINY = np.finfo(float).tiny
 
 
-def is_least_squares(family: Family) -> bool:
-    return isinstance(family, Gaussian) and family.is_canonical
-
-
 def over(numerator: Array | float, denominator: Array) -> Array:
     """The ratio, which is 0 for a level that has no rows."""
     return np.asarray(numerator / np.where(denominator > 0, denominator, np.inf))
@@ -31,7 +27,7 @@ def over(numerator: Array | float, denominator: Array) -> Array:
 
 def level_intercepts(family: Family, rows: Rows, ridge: float, memo: dict[str, Any]) -> Array:
     """They minimise each level's loss plus ridge * intercept^2 / 2; NaN where none is valid."""
-    if is_least_squares(family):
+    if family.is_quadratic:
         sums = added(c.by_level(c.block.weighted(c.block.y - eta)) for c, eta in rows)
         return over(sums, added(c.by_level(c.block.weights) for c, _ in rows) + ridge)
     has_totals = isinstance(family, PowerVariance) and family.link.name == "log"

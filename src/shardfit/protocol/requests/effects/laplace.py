@@ -16,7 +16,6 @@ from shardfit.families import Family
 from shardfit.families.power import PowerVariance
 from shardfit.numerics import Array
 from shardfit.protocol.request import Disclosure, Sums
-from shardfit.protocol.requests.effects.intercepts import is_least_squares
 from shardfit.protocol.requests.effects.position import FittedRows, Position
 from shardfit.protocol.shards import Shard, ShardRequest, added, each
 
@@ -27,7 +26,7 @@ def _curvatures(family: Family, rows: FittedRows) -> list[Array]:
     """Weighted: the loss's second and third derivatives, then the information and two of its."""
     block, eta = rows.coded.block, rows.eta
     second = np.ones(len(eta)) if rows.curvature is None else rows.curvature
-    if is_least_squares(family):
+    if family.is_quadratic:
         return [second, zero := np.zeros(len(eta)), second, zero, zero]
     if isinstance(family, PowerVariance) and family.is_canonical and family.link.name == "log":
         return [second] * 5
@@ -111,7 +110,7 @@ class Laplace(ShardRequest[LaplaceSums]):
 
     def empty(self, layout: Layout) -> LaplaceSums:
         h, q = (Expansion.zero(layout.width + 1) for _ in range(2))
-        width = layout.width * is_least_squares(self.position.family)
+        width = layout.width * self.position.family.is_quadratic
         return LaplaceSums(h, q, 0.0, np.zeros(2), np.zeros((2, width, width)))
 
     def add(self, reply: LaplaceSums, shard: Shard) -> None:
@@ -129,7 +128,7 @@ class Laplace(ShardRequest[LaplaceSums]):
             reply.h.value += own.loss
             reply.h.gradient[:-1] += block.transpose_times(own.slope)
             grams[0].add(block, values[0])
-            if not is_least_squares(family):
+            if not family.is_quadratic:
                 grams[1].add(block, spread(outer) * (values[4] - spread(pull) * values[1]))
             if family.estimates_dispersion:
                 reply.pearson += block.total(family.pearson(block.y, own.eta))

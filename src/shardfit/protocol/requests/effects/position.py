@@ -15,7 +15,6 @@ from shardfit.families import Family
 from shardfit.numerics import Array
 from shardfit.protocol.codec import plain_data
 from shardfit.protocol.requests.effects.intercepts import (
-    is_least_squares,
     level_intercepts,
     over,
 )
@@ -101,7 +100,7 @@ class Position:
         (coded, rest), family = rows, self.family
         block, eta = coded.block, coded.of_level(intercepts)
         eta += rest
-        if is_least_squares(family):
+        if family.is_quadratic:
             slope = block.weighted(error := eta - block.y)
             return FittedRows(coded, eta, float(slope @ error) / 2, slope, block.weights)
         loss, slope, curvature = family.evaluate(block.y, eta)
@@ -134,7 +133,7 @@ class Position:
         known, weights, totals = shard.memo.get("curvature", (None, None, None))
         if rows is None and known is self:
             return Weighted(shard.coded(self.sizes), weights, totals)
-        if rows is None and is_least_squares(self.family):
+        if rows is None and self.family.is_quadratic:
             blocks = shard.coded(self.sizes)
             return Weighted(blocks, each(lambda coded: coded.block.weights, blocks))
         rows = self.fitted(shard)[1] if rows is None else rows
