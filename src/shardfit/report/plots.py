@@ -1,19 +1,26 @@
-"""A fit's figures. They use no pyplot, so they need no display and leave no global state."""
+"""Figures of a fit's coefficients, calibration, rounds and centers."""
 
-import io
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import rc_context, ticker
+from matplotlib import ticker
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from shardfit.errors import OptionError, plain_text
+from shardfit.errors import OptionError
 from shardfit.inference import wald
 from shardfit.report.diagnostics import Diagnostics
+from shardfit.report.drawing import (
+    AS_TEXT,
+    BLUE,
+    GREY,
+    LONGEST_LABEL,
+    ORANGE,
+    Plot,
+    new_figure,
+    short_label,
+)
 from shardfit.report.selection import (
     local_fits,
     named_terms,
@@ -22,53 +29,15 @@ from shardfit.report.selection import (
     with_references,
 )
 from shardfit.results.record import FitRecord
-from shardfit.results.signed import SIGNATURE
 
-_BLUE, _ORANGE, _GREY = "#1f5f99", "#d9822b", "#8a939c"
 _MOST_TERMS = 40
 _MOST_CHOSEN = 200  # Rows of a plot whose terms were named.
 _MOST_NAMED = 25  # Centers or rounds that each get a label.
 _MOST_PANELS = 8
-_LONGEST_LABEL = 44
-_AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
-class Plot(Figure):
-    """A figure that a notebook shows without any backend being set."""
-
-    def _repr_svg_(self) -> str:
-        svg = io.StringIO()
-        # The browser draws the text, and has fonts for scripts that matplotlib's font lacks.
-        with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-            about = {"Date": None, "Creator": None, "Description": SIGNATURE}
-            self.savefig(svg, format="svg", metadata=about)
-        return svg.getvalue()
-
-
-def _panels(
-    width: float, height: float, count: int = 1, across: int = 4, **sharing: Any
-) -> tuple[Plot, list[Axes]]:
-    figure, across = Plot(figsize=(width, height), layout="constrained"), min(count, across)
-    grid = figure.subplots(-(-count // across), across, squeeze=False, **sharing).ravel().tolist()
-    for axes in grid[count:]:
-        axes.remove()
-    for axes in grid[:count]:
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.spines[["left", "bottom"]].set_color(_GREY)
-        axes.tick_params(color=_GREY, labelsize=9)
-        axes.grid(color="#e8ebee", linewidth=0.7)
-        axes.set_axisbelow(True)
-    return figure, grid[:count]
-
-
-def _label(name: object, longest: int = _LONGEST_LABEL) -> str:
-    text, half = plain_text(str(name)), longest // 2
-    return text if len(text) <= longest else f"{text[: half - 1]}…{text[-half:]}"
-
-
-def _name_rows(axes: Axes, names: Any, longest: int = _LONGEST_LABEL) -> None:
-    axes.set_yticks(range(len(names)), [_label(name, longest) for name in names], **_AS_TEXT)
+def _name_rows(axes: Axes, names: Any, longest: int = LONGEST_LABEL) -> None:
+    axes.set_yticks(range(len(names)), [short_label(name, longest) for name in names], **AS_TEXT)
     axes.set_ylim(len(names) - 0.4, -0.6)
 
 
@@ -98,14 +67,14 @@ def _forest(
         ].sort_index()
     shown = len(table)
     table = table.assign(is_reference=False) if terms is None else with_references(fit, table)
-    figure, (axes,) = _panels(9, 0.9 + 0.23 * len(table))
+    figure, (axes,) = new_figure(9, 0.9 + 0.23 * len(table))
     places, values = np.arange(len(table)), table[["estimate", "conf_low", "conf_high"]]
     estimate, low, high = (np.exp(values.clip(-50, 50)) if as_ratios else values).to_numpy().T
-    axes.axvline(int(as_ratios), color=_GREY, linewidth=1)
-    axes.hlines(places, low, high, color=_BLUE, linewidth=1.8)
-    axes.plot(estimate, places, "o", color=_BLUE, markersize=4.5)
+    axes.axvline(int(as_ratios), color=GREY, linewidth=1)
+    axes.hlines(places, low, high, color=BLUE, linewidth=1.8)
+    axes.plot(estimate, places, "o", color=BLUE, markersize=4.5)
     if (bases := table["is_reference"].to_numpy(bool)).any():
-        axes.plot(estimate[bases], places[bases], "o", color=_BLUE, markerfacecolor="white")
+        axes.plot(estimate[bases], places[bases], "o", color=BLUE, markerfacecolor="white")
     if as_ratios:
         _ratio_axis(axes)
     _name_rows(axes, short_names(fit, table["term"]))
@@ -132,9 +101,9 @@ def calibration(diagnostics: Diagnostics) -> Plot:
     table = diagnostics.calibration
     table = table[np.isfinite(table["predicted"])]
     predicted, observed, margin = table["predicted"], table["observed"], 1.96 * table["std_error"]
-    figure, (left, right) = _panels(9, 3.8, 2)
-    left.plot(predicted, predicted, color=_GREY, linewidth=1, label="perfect")
-    left.plot(predicted, observed, "o", color=_BLUE, markersize=5, label="bins")
+    figure, (left, right) = new_figure(9, 3.8, 2)
+    left.plot(predicted, predicted, color=GREY, linewidth=1, label="perfect")
+    left.plot(predicted, observed, "o", color=BLUE, markersize=5, label="bins")
     if min(predicted.min(), observed.min()) > 0 and predicted.max() > 100 * predicted.min():
         left.set(xscale="log", yscale="log")
     if diagnostics.scale == "rate":
@@ -147,8 +116,8 @@ def calibration(diagnostics: Diagnostics) -> Plot:
             table["bin"], 2 * margin, 0.8, -margin, color="#dbe4ec", label="95% range of chance"
         )
         right.legend(frameon=False, fontsize=9, loc="lower right", bbox_to_anchor=(1, 0.98))
-    right.axhline(0, color=_GREY, linewidth=1)
-    right.plot(table["bin"], observed - predicted, "o", color=_BLUE, markersize=5)
+    right.axhline(0, color=GREY, linewidth=1)
+    right.plot(table["bin"], observed - predicted, "o", color=BLUE, markersize=5)
     right.use_sticky_edges = False
     right.set(xlabel="Bin, from low to high predictions", ylabel="Observed less predicted")
     right.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
@@ -160,8 +129,8 @@ def convergence(fit: FitRecord) -> Plot:
     if len(rounds) < 2:
         raise OptionError("The loss was measured in fewer than two rounds, so it has no curve.")
     excess = rounds["loss"] - rounds["loss"].min()
-    figure, (axes,) = _panels(9, 2.8)
-    axes.plot(rounds["round"], excess, "o-", color=_BLUE, markersize=4.5, clip_on=False)
+    figure, (axes,) = new_figure(9, 2.8)
+    axes.plot(rounds["round"], excess, "o-", color=BLUE, markersize=4.5, clip_on=False)
     if excess.any():
         floor = 10 ** np.floor(np.log10(excess[excess > 0].min()))
         axes.set_yscale("symlog", linthresh=floor)
@@ -174,11 +143,11 @@ def convergence(fit: FitRecord) -> Plot:
 
 def communication(fit: FitRecord) -> Plot:
     rounds, named = fit.rounds, len(fit.rounds) <= _MOST_NAMED
-    figure, (axes,) = _panels(9, 1.3 + 0.3 * len(rounds) if named else 3.2)
+    figure, (axes,) = new_figure(9, 1.3 + 0.3 * len(rounds) if named else 3.2)
     places = np.arange(len(rounds))
     for column, label, color, shift in (
-        ("bytes_sent", "to the centers", _ORANGE, -0.19),
-        ("bytes_received", "from the centers", _BLUE, 0.19),
+        ("bytes_sent", "to the centers", ORANGE, -0.19),
+        ("bytes_received", "from the centers", BLUE, 0.19),
     ):
         if named:
             axes.barh(places + shift, rounds[column], 0.36, color=color, label=label)
@@ -208,19 +177,19 @@ def centers(fit: FitRecord) -> Plot:
         measures.append((term, table[column], pooled[term]))
     named, lines = len(table) <= _MOST_NAMED, -(-len(measures) // 4)
     height = 0.8 + 0.22 * len(table) if named else 2.3
-    figure, panels = _panels(9, lines * height, len(measures), sharey=named)
+    figure, panels = new_figure(9, lines * height, len(measures), sharey=named)
     for axes, (title, values, overall) in zip(panels, measures, strict=True):
         values = values.where(np.isfinite(values))
         if not named:
             _histogram(axes, values.dropna())
         elif axes is panels[0]:
-            axes.barh(range(len(table)), values, 0.6, color=_BLUE)
+            axes.barh(range(len(table)), values, 0.6, color=BLUE)
         else:
-            axes.plot(values, range(len(table)), "o", color=_BLUE, markersize=4.5)
+            axes.plot(values, range(len(table)), "o", color=BLUE, markersize=4.5)
         if named:
             _name_rows(axes, table["center"], 24)
-        axes.axvline(overall, color=_ORANGE, linewidth=1.3)
-        axes.set_title(_label(title, 24), fontsize=10, **_AS_TEXT)
+        axes.axvline(overall, color=ORANGE, linewidth=1.3)
+        axes.set_title(short_label(title, 24), fontsize=10, **AS_TEXT)
         axes.xaxis.set_major_locator(ticker.MaxNLocator(3))
     panels[0].xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
     for axes in () if named else panels[::4]:
@@ -231,4 +200,4 @@ def centers(fit: FitRecord) -> Plot:
 def _histogram(axes: Axes, values: pd.Series) -> None:
     """The outer bars take the extremes, so that one wild center cannot flatten the rest."""
     if len(values):
-        axes.hist(values.clip(*values.quantile([0.01, 0.99])), 30, color=_BLUE)
+        axes.hist(values.clip(*values.quantile([0.01, 0.99])), 30, color=BLUE)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from shardfit.errors import DataError
 from shardfit.numerics import Array
-from shardfit.report.plots import Plot, _label, _panels
+from shardfit.report.drawing import Plot, new_figure, short_label
 from shardfit.scoring.model import FittedModel
 from shardfit.scoring.prediction import Predictor
 from shardfit.scoring.survival import LogHazards, as_given, baseline_of, strata_table
@@ -44,7 +44,7 @@ def survival(model: FittedModel, rows: Mapping[str, pa.Array] | None = None) -> 
 
 
 def _draw(model: FittedModel, times: Array, curves: Array, table: pd.DataFrame, title: str) -> Plot:
-    figure, (axes,) = _panels(9, 4)
+    figure, (axes,) = new_figure(9, 4)
     is_dated = as_given(model, times) is not times
     steps = as_given(model, np.append(times[0] if is_dated else min(times[0], 0.0), times))
     table = table.loc[:, (table.nunique() > 1) | (len(table) == 1)]
@@ -57,9 +57,11 @@ def _draw(model: FittedModel, times: Array, curves: Array, table: pd.DataFrame, 
             axes.lines, names, frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1)
         )
         for text in legend.get_texts():
-            text.set(text=_label(text.get_text()), parse_math=False, usetex=False)
+            text.set(text=short_label(text.get_text()), parse_math=False, usetex=False)
     axes.set(ylim=(0, 1.02), ylabel="Chance of no event so far")
-    axes.set_xlabel(_label(model.design.formula.times[-1].name), parse_math=False, usetex=False)
+    axes.set_xlabel(
+        short_label(model.design.formula.times[-1].name), parse_math=False, usetex=False
+    )
     axes.set_title(title, fontsize=10, loc="left")
     return figure
 
