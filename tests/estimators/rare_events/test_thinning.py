@@ -77,3 +77,10 @@ def test_a_fault_is_counted_in_all_the_rows(tmp_path):
     rows.loc[::1000, "y"] = 2
     with pytest.raises(shardfit.DataError, match="520"):
         fitted(rows, tmp_path)
+
+
+def test_without_an_intercept_the_null_model_gives_even_odds(tmp_path):
+    path = write_files(draw(), tmp_path / "rows", FILES)
+    fit = shardfit.fit(path, "y ~ x + g - 1", family="binomial", method="subsample")
+    assert fit.rounds.request.str.contains("survey.*gather the subsample").any()
+    assert fit.stats.null_deviance == pytest.approx(2 * ROWS * np.log(2))

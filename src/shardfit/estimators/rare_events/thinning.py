@@ -69,7 +69,9 @@ def _guess_from_a_portion(raw: RawCenters, settings: Settings) -> RareProblem | 
 
 def _in_one_pass(early: RareProblem) -> ThinnedProblem | None:
     """None if the other rows turn out to be unlike the portion."""
-    request, before, constants = _plan(early, _SHARE), early.centers, early.null.constants()
+    request, before = _plan(early, _SHARE), early.centers
+    has_intercept = before.layout.intercept is not None  # Without one, the null model is zero.
+    constants = early.null.constants() * has_intercept
     # Sorted rows may hold far more events than the portion suggests, so leave room.
     size = _rows_to_gather(early, request) / _SHARE * (early.row_bytes + 8)
     if size > _SHARE * limits.MAX_GATHERED_BYTES:
@@ -90,7 +92,7 @@ def _in_one_pass(early: RareProblem) -> ThinnedProblem | None:
     # What any constant loses against the best one depends only on the mean response.
     lost = centers.weight * early.family.evaluate(np.array([rate]), constants)[0][0]
     problem = replace(early.over(centers), solver=replace(early.solver, reach=reach))
-    deviance = 2 * float(replies["null"][0] - lost)
+    deviance = 2 * float(replies["null"][0] - lost * has_intercept)
     return problem.extended(
         ThinnedProblem, request=request, replies=replies, null_deviance=deviance
     )
@@ -117,9 +119,8 @@ def _plan(problem: RareProblem, surveyed: float = 1.0) -> Thinned:
         mean = np.average((np.exp(middle) * risks).clip(floor, 1), weights=controls.weights)
         low, high = (middle, high) if mean < share else (low, middle)
     ends = np.cumsum([len(group.columns) for group in centers.layout.coded], dtype=int)
-    cell_floors = np.split(_PER_LEVEL / (problem.cases.cells / surveyed).clip(_PER_LEVEL), ends)[
-        :-1
-    ]
+    cells = (problem.cases.cells / surveyed).clip(_PER_LEVEL)
+    cell_floors = np.split(_PER_LEVEL / cells, ends)[:-1]
     return Thinned(problem.guess, float(np.exp(high)), floor, tuple(cell_floors), settings.seed)
 
 
