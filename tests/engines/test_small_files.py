@@ -4,6 +4,7 @@ import zipimport
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -63,6 +64,21 @@ def test_narrow_codes_that_cannot_be_joined_are_left_apart():
     assert found == [f"{at}-{k}" for at in range(3) for k in range(100)]
 
 
+def test_rows_that_a_filter_keeps_do_not_hold_the_labels_of_all(tmp_path, monkeypatch):
+    rng, rows, read, levels = np.random.default_rng(0), 300_000, Reader.__call__, []
+    ids = pa.array(np.arange(rows) // 4, mask=np.arange(rows) % 11 == 0).cast(pa.string())
+    table = pa.table({"y": rng.normal(size=rows), "x": rng.random(rows), "id": ids})
+    pq.write_table(table, tmp_path / "ids.parquet")
+    options = {"cov_type": "cluster", "cluster": "id"}
+    expected = shardfit.fit(table.to_pandas().query("x < 0.02"), "y ~ x", **options)
+    monkeypatch.setattr(
+        Reader, "__call__", lambda *a: levels.append(len(a[1]["id"].dictionary)) or read(*a)
+    )
+    fit = shardfit.fit(tmp_path / "ids.parquet", "y ~ x", where="x < 0.02", **options)
+    assert_same_fit(fit, expected)
+    assert max(levels) <= expected.stats.nobs
+
+
 def test_the_driver_reads_what_tasks_cannot():
     def refusing(function, items):
         raise UnreachableError("not there")
@@ -83,6 +99,17 @@ def test_tasks_read_the_footers_of_many_files(as_frame, data, spark, tmp_path, m
     fit = shardfit.fit(source, FORMULA, family="poisson", where="z > 0", engine="spark")
     assert (fit.stats.route, here) == ("direct", [])
     assert_same_fit(fit, expected)
+
+
+@pytest.mark.spark
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_a_corrupt_file_among_many_is_named(as_frame, data, spark, tmp_path, monkeypatch):
+    folder = write_files(data, tmp_path / "d", 12)
+    (folder / "part-00007.parquet").write_bytes(b"PAR1junkjunkPAR1")
+    monkeypatch.setattr(small_reads, "MANY_FILES", 10)
+    source = spark.read.parquet(str(folder)) if as_frame else folder
+    with pytest.raises(shardfit.ShardfitError, match="part-00007"):
+        shardfit.fit(source, FORMULA, family="poisson", engine="spark")
 
 
 @pytest.mark.spark

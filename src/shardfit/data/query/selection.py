@@ -17,6 +17,7 @@ from shardfit.data.source import Piece, Source, evenly, first_rows
 _GLANCES = 3
 _GLANCE_ROWS = 2048
 _MOST_STRETCH = 2
+_FEW_LEVELS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,8 @@ class Selection:
             # Finding the places once, for all columns, is several times quicker than `filter`.
             used = batch.select(self._used or self.inputs)
             batch = pc.take(used, np.flatnonzero(kept), boundscheck=False)
-        return pa.record_batch([one(batch) for one in self.columns.values()], list(self.columns))
+        values = [_without_spare_levels(one(batch)) for one in self.columns.values()]
+        return pa.record_batch(values, list(self.columns))
 
     def over(self, pieces: Sequence[Piece], share: float = 1.0) -> Sequence[Piece]:
         """Of pieces that have the `inputs`."""
@@ -86,6 +88,15 @@ class Selection:
             for batch in first_rows(piece.batches(_GLANCE_ROWS, _GLANCE_ROWS), _GLANCE_ROWS)
         ]
         return max(float(np.mean(kept or [1])), 1 / _GLANCE_ROWS)
+
+
+def _without_spare_levels(values: pa.Array) -> pa.Array:
+    """Or a few kept rows of each batch would hold on to every label that was read."""
+    is_coded = pa.types.is_dictionary(values.type)
+    if not is_coded or len(values.dictionary) <= max(_FEW_LEVELS, len(values)):
+        return values
+    used = values.indices.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(used.indices, values.dictionary.take(used.dictionary))
 
 
 @dataclass(frozen=True)

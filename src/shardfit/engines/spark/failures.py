@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pyspark.errors import PySparkException
 
 from shardfit import errors
-from shardfit.data.location import ReadError
+from shardfit.data.location import Location, ReadError
 from shardfit.errors import EngineError, ShardfitError
 
 SPARK_ERRORS: tuple[type[Exception], ...] = (PySparkException,)
@@ -24,6 +24,7 @@ _OWN_ERRORS = {
 
 _MISSING_MODULE = re.compile(r"No module named '(\w+)|(\w+) >= [\d.]+ must be installed")
 _RAISED_IN_SQL = re.compile(r"shardfit: (`.*?)(?: SQLSTATE: \w+)?$", re.MULTILINE)
+_FILE = re.compile(r"(?:error while reading file|read footer for file:) (\S+?)\.\s")
 _PYTHON_CAUSE = re.compile(r'^ +File ".*\n(?: .*\n)*([A-Za-z_][\w.]*(?:: .*)?)$', re.MULTILINE)
 _JAVA_CAUSE = re.compile(r"^(?:Caused by: |: )?([\w.$]+(?:Error|Exception): .+)$", re.MULTILINE)
 
@@ -63,4 +64,6 @@ def _explained(error: Exception) -> ShardfitError:
     name, _, message = cause.partition(": ")
     if own := _OWN_ERRORS.get(name):
         return own(message)
+    if file := _FILE.search(str(error)):
+        return EngineError(f"Spark could not read {Location(file[1])}: {cause}")
     return EngineError(f"Spark could not run the job: {cause}")
