@@ -4,6 +4,8 @@ import os
 import re
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from random_plans import assert_spark_rows, check_random_plans, direct_rows, write_awkward
 from samples import assert_same_fit, simulate, write_files
@@ -132,10 +134,51 @@ def test_reasons(spark, awkward, scan, setting):
             direct_rows(collated.where("g = 'a'").selectExpr("1 AS one"))
 
 
+@pytest.fixture
+def with_nans(spark, tmp_path, setting):
+    """Arrow's statistics overlook NaN, so Spark skips some row groups that have rows to keep."""
+    setting("spark.sql.codegen.wholeStage", False)
+    nan = float("nan")
+    x = [1, 2, nan, 1, 7, 8, 9, nan, nan, nan, nan, nan, 1, 1, 1, nan, None, nan, 3, 3]
+    table = pa.table({"row": range(len(x)), "x": x, "f": pa.array(x, pa.float32())})
+    pq.write_table(table, tmp_path / "nans.parquet", row_group_size=4)
+    return spark.read.parquet(str(tmp_path / "nans.parquet"))
+
+
+@pytest.mark.parametrize("pushdown", [True, False])
+def test_row_groups_with_nan_are_skipped_as_spark_skips_them(with_nans, setting, pushdown):
+    setting("spark.sql.parquet.filterPushdown", pushdown)
+    for condition in ("x > 5", "5 <= f", "x > 5 OR row < 2", "x != 2", "x IN (1, 7)", "x + 1 > 6"):
+        assert_spark_rows(with_nans.where(condition), condition)
+    assert len(direct_rows(with_nans.where("x > 5"))) == (8 if pushdown else 11)
+
+
+def test_spark_decides_on_a_nan_that_it_may_skip_differently(with_nans):
+    for condition in (
+        "x != 1",
+        "x = double('nan')",
+        "x > 5 OR x IS NULL",
+        "(x > 5 AND row % 2 = 0) OR row < 1",
+    ):
+        assert "NaN" in reason_for(with_nans.where(condition)), condition
+    check(with_nans.where("x NOT IN (1, 3)"), "row ~ 1", "spark-reader")
+
+
+def test_odd_names_and_repeated_columns(spark, tmp_path):
+    names = ["a#1", "b#2L", "c.d", "e`f", "z AS q#3", "*"]
+    columns = {name: [(at + row) % 5 for row in range(9)] for at, name in enumerate(names)}
+    pq.write_table(pa.table({"row": range(9), **columns}), tmp_path / "odd.parquet")
+    odd = spark.read.parquet(str(tmp_path / "odd.parquet"))
+    assert_spark_rows(odd.where("`a#1` > `b#2L`"))
+    assert_spark_rows(odd.selectExpr("`a#1` AS `b#2L`", "`b#2L` + 1 AS `a#1`", "row", "row AS r"))
+    check(odd.selectExpr("`c.d` AS x", "row", "`e``f` AS d", "row AS d"), "row ~ x", "direct")
+
+
 def test_spark_decides_an_overflow(spark, scan, setting):
     setting("spark.sql.ansi.enabled", False)
     frame = scan.selectExpr("row", "cast(i * 3000000 AS double) AS wrapped")
     assert "overflow" in check(frame, "row ~ wrapped", "spark-reader").stats.route_reason
+    check(scan.where("i * 3000000 > 0").select("row"), "row ~ 1", "spark-reader")
     setting("spark.sql.ansi.enabled", True)
     with pytest.raises(shardfit.EngineError, match="DIVIDE_BY_ZERO"):
         shardfit.fit(scan.selectExpr("row", "b / i AS ratio"), "row ~ ratio")

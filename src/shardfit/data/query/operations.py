@@ -164,6 +164,7 @@ OPERATIONS: dict[str, Callable[..., Values]] = {
     "TryRemainder": _dividing(_remainder, strict=False),
     "AtLeastNNonNulls": lambda *given: _filled(*given),
     "Cast": cast,
+    "RefusingNaN": lambda kept, surely: _refusing_nan(kept, surely),
 }
 
 
@@ -177,3 +178,10 @@ def _filled(*given: Any) -> Values:
     *columns, least = given
     counts = (pc.invert(values.is_null(nan_is_null=True)).cast(pa.int32()) for values in columns)
     return pc.greater_equal(functools.reduce(pc.add, counts), least)
+
+
+def _refusing_nan(kept: Values, surely: Values) -> Values:
+    """`surely` is true where the condition holds whatever a NaN is taken to be."""
+    if pc.any(pc.and_not(kept, surely.fill_null(False))).as_py():
+        raise pa.ArrowInvalid("a NaN that the filter keeps, unless Spark skips its row group")
+    return kept

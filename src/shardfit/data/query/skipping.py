@@ -48,7 +48,7 @@ def may_hold(node: Computation, extremes: Extremes) -> Array | bool:
     if node.function in ("And", "Or"):
         combine = np.logical_and if node.function == "And" else np.logical_or
         return functools.reduce(combine, (may_hold(each, extremes) for each in node.arguments))
-    if (limit := as_limit(node)) is None or _is_nan(limit[1]):
+    if (limit := as_limit(node)) is None or is_nan(limit[1]):
         return True
     (name,), (symbol, constant) = node.columns, limit
     low, high = extremes(name)
@@ -60,7 +60,7 @@ def may_hold(node: Computation, extremes: Extremes) -> Array | bool:
     return np.all([np.asarray(result.fill_null(True)) for result in results], axis=0)
 
 
-def _is_nan(constant: Computation | Constant) -> bool:
+def is_nan(constant: Computation | Constant) -> bool:
     is_float = isinstance(constant, Computation) and pa.types.is_floating(constant.type)
     return is_float and bool(pc.is_nan(constant.value).as_py())
 

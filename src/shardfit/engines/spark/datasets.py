@@ -97,10 +97,11 @@ class FrameDataset(Dataset):
             plan = plan_of(frame, selection.inputs)
             platform_of(spark).refuse_tables(plan.files)
             with small_reads_in_tasks(spark):
-                source, computed = direct_source(spark, plan)
+                source, computed = direct_source(spark, plan, selection)
+            feed = route.direct(source, computed)  # It tries the filter on a few rows.
         except UnprovedError as error:
             return route.engine(by_spark, reason=str(error))
-        return route.engine(lambda: route.direct(source, computed.then(selection)), by_spark)
+        return route.engine(lambda: feed, by_spark)
 
 
 def _located(frame: DataFrame, plan: ParquetPlan | None) -> DataFrame | LocatedFrame:

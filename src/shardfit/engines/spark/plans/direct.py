@@ -18,6 +18,7 @@ from shardfit.engines.spark.failures import SPARK_ERRORS, cause_of
 from shardfit.engines.spark.paths import common_folder, mounted_volume
 from shardfit.engines.spark.plans.classic import classic_plan
 from shardfit.engines.spark.plans.connect import connect_plan
+from shardfit.engines.spark.plans.nans import refusing_doubtful_nans
 from shardfit.engines.spark.plans.plan import ParquetPlan, unproved
 from shardfit.engines.spark.platform import platform_of
 from shardfit.errors import DataError
@@ -65,7 +66,10 @@ def root_of(plan: ParquetPlan) -> str:
     return root
 
 
-def direct_source(spark: SparkSession, plan: ParquetPlan) -> tuple[ParquetSource, Selection]:
+def direct_source(
+    spark: SparkSession, plan: ParquetPlan, later: Selection | None = None
+) -> tuple[ParquetSource, Selection]:
+    """The files, and what the plan and then a `later` selection make of their rows."""
     selection = plan.selection
     nodes = [*selection.columns.values(), *filter(None, [selection.filter])]
     types = {node.value: node.type for node in _stored_columns(nodes)}
@@ -93,7 +97,10 @@ def direct_source(spark: SparkSession, plan: ParquetPlan) -> tuple[ParquetSource
         raise UnprovedError(f"Python cannot read the files as Spark does. {error}") from None
     # Spark's own skipping overlooks NaN in some files, so skip just when it does.
     skips = _setting(spark, "spark.sql.parquet.filterPushdown") != "false"
-    return source, replace(selection, skips=skips)
+    selection = replace(selection.then(later) if later else selection, skips=skips)
+    if skips and (condition := selection.filter):
+        selection = replace(selection, filter=refusing_doubtful_nans(condition, source.extremes))
+    return source, selection
 
 
 def _stored_columns(nodes: Sequence[Computation]) -> Iterator[Computation]:
