@@ -5,7 +5,7 @@ import heapq
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from shardfit.data.source import Piece, evenly, first_rows
 from shardfit.design.block import Block, batch_rows
 from shardfit.design.reader import Reader, Stretch
 from shardfit.engines.base import Plan
+from shardfit.engines.local.threads import in_threads
 from shardfit.protocol.engine import WHOLE
 
 _ROWS_WORTH_A_TASK = 16_000
@@ -188,6 +189,11 @@ def sample_quotas(pieces: Sequence[Piece], rows: int) -> list[tuple[Piece, int]]
     return [(piece, rows // places) for piece in chosen]
 
 
-def head(quota: tuple[Piece, int]) -> list[pa.RecordBatch]:
+def heads(quotas: Sequence[tuple[Piece, int]], remote: bool) -> list[pa.RecordBatch]:
+    each: Any = SmallReads(True, None).map if remote else in_threads
+    return [batch for batches in each(_head, quotas) for batch in batches]
+
+
+def _head(quota: tuple[Piece, int]) -> list[pa.RecordBatch]:
     piece, rows = quota
     return list(first_rows(piece.batches(min(rows, 32_768), enough=rows), rows))

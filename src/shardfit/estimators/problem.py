@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from shardfit.choices import ElasticNet, Subsample
+from shardfit.choices import BY_LEVERAGE, ElasticNet, Subsample
 from shardfit.control import Control
 from shardfit.design.effects import FittedEffect
 from shardfit.design.likelihood import Likelihood
@@ -124,7 +124,7 @@ class Problem:
     @property
     def is_exacting(self) -> bool:
         """Whether the last digits are worth a pass. A leverage near 1 magnifies them."""
-        uses_leverage = self.settings.cov_type in ("HC2", "HC3", "CR3")
+        uses_leverage = self.settings.cov_type in BY_LEVERAGE
         return self.passes_are_cheap or bool(self.settings.control.tolerance) or uses_leverage
 
     def may_end_roughly(self, information: Information) -> bool:

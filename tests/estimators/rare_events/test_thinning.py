@@ -9,6 +9,7 @@ from samples import write_files
 from scipy.special import expit
 
 import shardfit
+from shardfit.protocol.requests.gather import Thinned
 
 ROWS, FILES = 520_000, 40
 LATER = slice(13_000, 13_050)  # In the second file, which is not in the portion.
@@ -84,3 +85,21 @@ def test_without_an_intercept_the_null_model_gives_even_odds(tmp_path):
     fit = shardfit.fit(path, "y ~ x + g - 1", family="binomial", method="subsample")
     assert fit.rounds.request.str.contains("survey.*gather the subsample").any()
     assert fit.stats.null_deviance == pytest.approx(2 * ROWS * np.log(2))
+
+
+def test_events_crowded_outside_the_portion_are_not_gathered_past_the_limit(tmp_path, monkeypatch):
+    rows, gathered, add = draw(), [], Thinned.add
+    rows.loc[13_000:25_999, "y"] = 1
+
+    def counting(request, reply, block):
+        before = len(reply)
+        add(request, reply, block)
+        gathered.extend(map(len, reply[before:]))
+
+    monkeypatch.setattr(Thinned, "add", counting)
+    monkeypatch.setattr("shardfit.limits.MAX_GATHERED_BYTES", 2_500_000)
+    path, method = write_files(rows, tmp_path / "rows", FILES), shardfit.Subsample(2)
+    with pytest.raises(shardfit.LimitError, match="would gather"):
+        shardfit.fit(path, "y ~ x + g", family="binomial", method=method)
+    assert 0 in gathered
+    assert 0 < sum(gathered) < 20_000

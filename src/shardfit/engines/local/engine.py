@@ -19,7 +19,7 @@ from shardfit.engines.base import Executor, Plan, Receive, Send, SourceDataset, 
 from shardfit.engines.groups import Fragments, StoredGroups
 from shardfit.engines.local.shards import SpoolKeeper, on_threads
 from shardfit.engines.local.threads import cores, in_threads, until_stopped
-from shardfit.engines.parts import Chunk, PiecePart, deal, head, parts_of, sample_quotas
+from shardfit.engines.parts import Chunk, PiecePart, deal, heads, parts_of, sample_quotas
 from shardfit.engines.shards import StoredShards
 from shardfit.engines.spool import Held, MemoryBudget, Spool, kept_in_memory
 from shardfit.engines.work import Answer, merge_into
@@ -142,8 +142,7 @@ class LocalEngine(Executor):
         return self.run(Answer(task), plan)
 
     def sample(self, rows: int) -> tuple[Executor, int]:
-        taken = in_threads(head, sample_quotas(self._pieces, rows))
-        return holding([batch for batches in taken for batch in batches])
+        return holding(heads(sample_quotas(self._pieces, rows), self.remote))
 
     def exchange(self, send: Send, receive: Receive, keys: int) -> dict[int, Any]:
         """Keys take turns: small fits would only contend for Python, and large ones use threads."""

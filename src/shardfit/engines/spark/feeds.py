@@ -15,8 +15,7 @@ from shardfit.data.source import Piece, serialized
 from shardfit.design.block import Block
 from shardfit.design.layout import Layout
 from shardfit.engines.base import Plan, Work
-from shardfit.engines.local.threads import in_threads
-from shardfit.engines.parts import PiecePart, deal, head, parts_of, sample_quotas
+from shardfit.engines.parts import PiecePart, deal, heads, parts_of, sample_quotas
 from shardfit.engines.spark import wire
 from shardfit.engines.spark.jobs import Batches, numbered, run_job, run_numbered
 from shardfit.protocol.grouping import BlockPart, Grouping
@@ -86,7 +85,7 @@ class FileFeed(Feed):
     def sample(self, rows: int) -> list[pa.RecordBatch]:
         quotas = sample_quotas(self.pieces, rows)
         if self.driver_reads:
-            return [batch for taken in in_threads(head, quotas) for batch in taken]
+            return heads(quotas, self.remote)
         taken = run_numbered(self.spark, functools.partial(_heads, quotas), 1)
         return [batch for stream in taken.values() for batch in pa.ipc.open_stream(stream)]
 
@@ -104,7 +103,7 @@ def _dealt_parts(dealt: list[list[PiecePart]], batches: Batches) -> Iterator[Pie
 
 
 def _heads(quotas: list[tuple[Piece, int]], _: Batches) -> dict[int, pa.Buffer]:
-    return dict(enumerate(serialized(batch) for quota in quotas for batch in head(quota)))
+    return dict(enumerate(map(serialized, heads(quotas, False))))
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ def _guess_from_a_portion(raw: RawCenters, settings: Settings) -> RareProblem | 
         early = set_up_with_cases(replace(raw, portion=(0.0, _SHARE)), settings, compare=False)
         has_events = early.cases.events.seen >= _EVENTS_PER_TERM * len(early.free)
         if has_events and early.free.all() and (early.cases.cells >= _PER_LEVEL).all():
-            return early
+            return early if raw.piece_rows else None  # The engine may have changed its route.
     return None
 
 
@@ -72,10 +72,11 @@ def _in_one_pass(early: RareProblem) -> ThinnedProblem | None:
     request, before = _plan(early, _SHARE), early.centers
     has_intercept = before.layout.intercept is not None  # Without one, the null model is zero.
     constants = early.null.constants() * has_intercept
-    # Sorted rows may hold far more events than the portion suggests, so leave room.
-    size = _rows_to_gather(early, request) / _SHARE * (early.row_bytes + 8)
-    if size > _SHARE * limits.MAX_GATHERED_BYTES:
+    # Sorted rows may hold far more events than the portion suggests, so blocks keep the limit.
+    room = _SHARE * limits.MAX_GATHERED_BYTES / (early.row_bytes + 8)
+    if _rows_to_gather(early, request) > room / 2:
         return None
+    request = replace(request, most_share=room / before.census.stored_rows)
     requests = _requests(early, request)
     requests |= {"extent": Ranges(), "null": NullLoss(early.family, constants)}
     everything = RawCenters(before.engine, before.inputs, before.ledger)
@@ -84,7 +85,8 @@ def _in_one_pass(early: RareProblem) -> ThinnedProblem | None:
     reach = replies["extent"].reach()
     rate, expected = (each.roster.events.sum() / each.weight for each in (centers, before))
     if (
-        levels_found(centers.inputs, centers.census) != before.design.levels
+        not all(map(len, replies["rows"]))
+        or levels_found(centers.inputs, centers.census) != before.design.levels
         or (reach > _MOST_REACH * early.solver.reach).any()
         or abs(rate / expected - 1) > _MOST_GAP
     ):

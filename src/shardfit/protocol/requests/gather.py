@@ -16,6 +16,7 @@ from shardfit.protocol.codec import plain_data
 from shardfit.protocol.request import Disclosure, Sums, Tally
 
 _RESERVOIR_ROWS = 8192  # Enough for a guess, which only steers.
+_FEW_ROWS = 20  # A short block may hold so many by chance.
 _UNNEEDED = ("prior", "frequency", "trials", "center", "cluster", "row", "draw")
 
 
@@ -145,8 +146,14 @@ class Thinned(Gather):
     floor: float
     cell_floors: tuple[Array, ...]  # For each coded group, the least chance in each cell.
     seed: int
+    most_share: float = 1.0  # Of a block. One that gives more rows is sent as an empty block.
     label = "gather the subsample"
     discloses = Disclosure.ROWS
+
+    def add(self, reply: list[Block], block: Block) -> None:
+        if rows := len(selected := self.select(block)):
+            is_crowded = rows > self.most_share * len(block) + _FEW_ROWS
+            reply.append(selected.take(np.empty(0, int)) if is_crowded else selected)
 
     def chances(self, block: Block) -> Array:
         chances = (self.scale * expit(block.eta(self.guess))).clip(self.floor, 1.0)
