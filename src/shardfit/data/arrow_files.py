@@ -70,11 +70,15 @@ def write_arrow_file(
                 pieces.append(ArrowPiece(uri, partition, first_row, rows, offset))
                 first_row += rows
     except OSError as error:
-        raise StorageError(
-            f"Cannot write the scratch file {Location(uri)}: {error}. "
-            "Choose a `scratch` folder that is writable and has room."
-        ) from None
+        raise cannot_write(uri, error) from None
     return pieces
+
+
+def cannot_write(uri: str, error: OSError) -> StorageError:
+    return StorageError(
+        f"Cannot write the scratch file {Location(uri)}: {error}. "
+        "Choose a `scratch` folder that is writable and has room."
+    )
 
 
 def _write_piece(

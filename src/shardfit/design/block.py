@@ -125,7 +125,7 @@ class Block:
 
     def matrix(self) -> Array:
         """X itself, n by d. For few rows only: see `chunks`."""
-        matrix = np.zeros((len(self), self.layout.width + 1))
+        matrix = np.zeros((self.layout.width + 1, len(self))).T  # By column, as `dense` is.
         matrix[:, self.layout.dense_columns] = self.dense.T
         for columns, codes, values in self.coded():
             matrix[np.arange(len(self)), columns[codes]] = 1.0 if values is None else values

@@ -9,12 +9,13 @@ from shardfit.estimators.cox.fit import cox
 from shardfit.estimators.effects.absorbed import absorbed, set_up_absorbed
 from shardfit.estimators.effects.random_intercept import random_intercept
 from shardfit.estimators.effects.support import check_effects
+from shardfit.estimators.estimate import Estimate
 from shardfit.estimators.exact.newton import exact
 from shardfit.estimators.exact.theta import exact_with_theta
 from shardfit.estimators.few_rounds import averages, iterated, one_step
 from shardfit.estimators.penalised.elastic_net import elastic_net
 from shardfit.estimators.penalised.firth import firth
-from shardfit.estimators.problem import Estimate, Problem, Settings
+from shardfit.estimators.problem import Problem, Settings
 from shardfit.estimators.rare_events import distributed
 from shardfit.estimators.rare_events.case_control import set_up_with_cases
 from shardfit.estimators.rare_events.subsample import subsample
@@ -44,7 +45,7 @@ class Method:
 def _pooled_fit(problem: Problem) -> Estimate:
     if isinstance(penalty := problem.settings.penalty, ElasticNet):
         return elastic_net(problem, penalty)
-    if problem.family.parameters.get("estimated"):
+    if problem.family.estimates_theta:
         return exact_with_theta(problem)
     return firth(problem) if penalty else exact(problem)
 

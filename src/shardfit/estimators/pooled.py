@@ -3,7 +3,7 @@
 import numpy as np
 
 from shardfit.errors import ConvergenceError
-from shardfit.estimators.problem import Estimate, Pooled
+from shardfit.estimators.estimate import Estimate, Pooled
 from shardfit.protocol.requests.derivatives import Derivatives
 from shardfit.protocol.requests.separation import Remaining
 

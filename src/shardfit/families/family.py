@@ -86,6 +86,10 @@ class Family(ABC):
         return {}
 
     @property
+    def estimates_theta(self) -> bool:
+        return bool(self.parameters.get("estimated"))
+
+    @property
     def description(self) -> str:
         """Such as "binomial (logit link)" or "tweedie (log link, var_power 1.5)"."""
         numbers = [f", {k} {v:.6g}" for k, v in self.parameters.items() if isinstance(v, float)]

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shardfit.errors import ConvergenceError
+from shardfit.estimators.estimate import Estimate, Pooled
 from shardfit.estimators.few_rounds.local_covariance import small_lead
 from shardfit.estimators.pooled import pooled_at, require_valid
-from shardfit.estimators.problem import Estimate, Pooled, Problem
+from shardfit.estimators.problem import Problem
 from shardfit.inference.covariance import Sandwich, sandwich, sketch
 from shardfit.inference.level_errors import level_errors
 from shardfit.numerics import Array

@@ -8,7 +8,8 @@ from scipy.linalg import eigh, solve_triangular
 from shardfit.choices import BY_LEVERAGE
 from shardfit.design.inputs import Inputs
 from shardfit.errors import DataError, OptionError
-from shardfit.estimators.problem import Estimate, Pooled, Problem
+from shardfit.estimators.estimate import Estimate, Pooled
+from shardfit.estimators.problem import Problem
 from shardfit.numerics import Array
 from shardfit.numerics.blas import threads_for
 from shardfit.numerics.information import Information

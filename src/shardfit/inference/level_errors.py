@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardfit.errors import OptionError
-from shardfit.estimators.problem import Estimate, FoundEffects
+from shardfit.estimators.estimate import Estimate, FoundEffects
 from shardfit.inference.covariance import combined_meat
 from shardfit.numerics import Array
 

@@ -58,7 +58,7 @@ def lr_test(large: FitRecord, small: FitRecord, rows: OwnRows | None) -> pd.Data
     if not (df := df + adds_spread):
         raise OptionError("The fits are of the same model. Leave a term out of one of them.")
     drop = small.stats.deviance - large.stats.deviance
-    if large.model.family.parameters.get("estimated"):  # Deviances at two thetas do not compare.
+    if large.model.family.estimates_theta:  # Deviances at two thetas do not compare.
         drop = small.stats.aic - large.stats.aic + 2 * df
     if rows and embedding and is_firth(large):
         full = FullFit(large, rows)
@@ -101,7 +101,7 @@ def require_maximum(fit: FitRecord, what: str) -> None:
 def _require_same_problem(one: FitRecord, other: FitRecord) -> None:
     def setup(fit: FitRecord) -> dict[str, Any]:
         model, formula = fit.model, fit.model.design.formula
-        estimated = model.family.parameters.get("estimated")
+        estimated = model.family.estimates_theta
         return {
             "families": (model.family.name, estimated or model.family.parameters),
             "links": model.family.link.name,

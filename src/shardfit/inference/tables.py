@@ -8,8 +8,9 @@ import pandas as pd
 from shardfit.design.design import Design
 from shardfit.design.vetting import describe_dropped
 from shardfit.errors import listing
+from shardfit.estimators.estimate import Estimate
 from shardfit.estimators.exact.separation import remedies
-from shardfit.estimators.problem import Estimate, Problem
+from shardfit.estimators.problem import Problem
 from shardfit.estimators.setup.aliasing import ties
 from shardfit.inference.conclusion import Conclusion, in_formula_terms
 from shardfit.inference.wald import wald_columns

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from shardfit.errors import ConvergenceError
+from shardfit.estimators.estimate import Estimate
 from shardfit.estimators.exact.newton import exact
 from shardfit.estimators.few_rounds import curvature
 from shardfit.estimators.few_rounds.iterated import published
 from shardfit.estimators.few_rounds.one_step import Exchange
 from shardfit.estimators.few_rounds.safeguarded import safeguarded
-from shardfit.estimators.problem import Estimate, Problem
+from shardfit.estimators.problem import Problem
 from shardfit.scoring.model import critical_value
 from shardfit.studies import plots
 from shardfit.studies.runner import Cell, Grid, Study, Tables, crossed

@@ -130,7 +130,7 @@ class Review:
         holder = getattr(request, "scores", None) or getattr(request, "solver", request)
         family = getattr(holder, "family", self.centers.family)
         planned = self.centers.family
-        if planned.parameters.get("estimated") and family.name == planned.name:  # Any theta.
+        if planned.estimates_theta and family.name == planned.name:  # Any theta.
             planned = family.with_link(planned.link)
         if (family.description, family.cut_points) != (planned.description, planned.cut_points):
             raise RefusalError(

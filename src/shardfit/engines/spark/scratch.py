@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow.fs import FileType, LocalFileSystem
 from pyspark.sql import DataFrame, SparkSession
 
-from shardfit.data.arrow_files import ArrowPiece, write_arrow_file
+from shardfit.data.arrow_files import ArrowPiece, cannot_write, write_arrow_file
 from shardfit.data.location import Location
 from shardfit.engines.parts import Chunk
 from shardfit.engines.spark.jobs import Batches, numbered, run_job
@@ -97,10 +97,7 @@ def scratch_file(folder: str) -> Iterator[tuple[str, pa.NativeFile]]:
         with filesystem.open_output_stream(path, compression=None, buffer_size=_BUFFER) as sink:
             yield uri, sink
     except OSError as error:
-        raise StorageError(
-            f"Cannot write the scratch file {Location(uri)}: {error}. "
-            "Choose a `scratch` folder that is writable and has room."
-        ) from None
+        raise cannot_write(uri, error) from None
 
 
 def chunks_of_parts(parts: Callable[[Batches], Iterable[Any]], rows: Batches) -> Iterable[Chunk]:

@@ -9,7 +9,8 @@ from scipy import special
 from shardfit.design.block import Block
 from shardfit.errors import DataError, OptionError
 from shardfit.estimators.cox.ranges import FewTimes, risk_sets_of
-from shardfit.estimators.problem import Estimate, Meat, Pooled, Problem, Separation, no_convergence
+from shardfit.estimators.estimate import Estimate, Meat, Pooled, Separation
+from shardfit.estimators.problem import Problem, no_convergence
 from shardfit.numerics import Array
 from shardfit.numerics.information import Information
 from shardfit.numerics.line_search import Point, Search

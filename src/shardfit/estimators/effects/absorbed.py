@@ -11,7 +11,8 @@ from shardfit.errors import listing
 from shardfit.estimators.effects.newton import WithinLoss
 from shardfit.estimators.effects.panel import Panel, describe_removed
 from shardfit.estimators.effects.theta import with_theta
-from shardfit.estimators.problem import Estimate, FoundEffects, Pooled, Problem, Settings
+from shardfit.estimators.estimate import Estimate, FoundEffects, Pooled
+from shardfit.estimators.problem import Problem, Settings
 from shardfit.estimators.setup.null_model import NullModel
 from shardfit.estimators.setup.survey import refuse_twin_names
 from shardfit.numerics import Array

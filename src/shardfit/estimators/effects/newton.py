@@ -87,7 +87,7 @@ class WithinLoss:
     def _exact_point(self, point: Point) -> Point:
         """fixest's standard errors use Fisher's information, except where theta is estimated."""
         family, beta = self._family, point.beta
-        is_observed = family.parameters.get("estimated") and not self.system.sums.has_concave_rows
+        is_observed = family.estimates_theta and not self.system.sums.has_concave_rows
         if not (family.is_canonical or is_observed):
             beta = point.target
             self.system = self._solver.at(Position(family, self._panel.sizes, beta, expected=True))

@@ -11,8 +11,9 @@ import numpy as np
 from shardfit.errors import DataError
 from shardfit.estimators.effects.panel import Panel
 from shardfit.estimators.effects.theta import with_theta
+from shardfit.estimators.estimate import Estimate, FoundEffects, Pooled
 from shardfit.estimators.exact.newton import exact
-from shardfit.estimators.problem import Estimate, FoundEffects, Pooled, Problem, no_convergence
+from shardfit.estimators.problem import Problem, no_convergence
 from shardfit.estimators.setup.start import no_valid_start
 from shardfit.families import Family
 from shardfit.numerics import Array

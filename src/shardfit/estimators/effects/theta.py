@@ -21,7 +21,7 @@ def with_theta(
 ) -> tuple[Position, tuple[str, ...]]:
     """The fit, with a note on theta if that is estimated. Each fit starts from the last."""
     family = problem.family
-    if not family.parameters.get("estimated"):
+    if not family.estimates_theta:
         return fit(family), ()
 
     def at(log_theta: float) -> Family:

@@ -11,7 +11,8 @@ from scipy.sparse.linalg import spsolve
 
 from shardfit.design.vetting import row_count
 from shardfit.errors import listing
-from shardfit.estimators.problem import Edge, Problem
+from shardfit.estimators.estimate import Edge
+from shardfit.estimators.problem import Problem
 from shardfit.numerics import Array
 from shardfit.numerics.line_search import Point
 from shardfit.numerics.linear import submatrix

@@ -7,9 +7,10 @@ loss is half the deviance. A `Point` holds it at some coefficients, with the New
 import numpy as np
 
 from shardfit.errors import ConvergenceError, listing
+from shardfit.estimators.estimate import Estimate
 from shardfit.estimators.exact.accelerator import Accelerator
 from shardfit.estimators.exact.objective import PooledLoss
-from shardfit.estimators.problem import Estimate, Problem, no_convergence
+from shardfit.estimators.problem import Problem, no_convergence
 from shardfit.numerics import Array
 from shardfit.numerics.line_search import Point
 from shardfit.numerics.newton import has_settled

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from shardfit.estimators.estimate import Estimate, Pooled
 from shardfit.estimators.exact import control_variate, separation
 from shardfit.estimators.exact.accelerator import Accelerator
 from shardfit.estimators.exact.edge import Boundary
-from shardfit.estimators.problem import Estimate, Pooled, Problem
+from shardfit.estimators.problem import Problem
 from shardfit.estimators.setup.start import first_valid, starts
 from shardfit.numerics import Array
 from shardfit.numerics.information import Information

@@ -9,7 +9,8 @@ import numpy as np
 from scipy.linalg import lstsq
 
 from shardfit.errors import SeparationError, listing
-from shardfit.estimators.problem import Problem, Separation
+from shardfit.estimators.estimate import Separation
+from shardfit.estimators.problem import Problem
 from shardfit.estimators.setup.rank import rounding_noise
 from shardfit.families.family import UNMOVED
 from shardfit.numerics import Array

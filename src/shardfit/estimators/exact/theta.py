@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shardfit.design.likelihood import Likelihood
+from shardfit.estimators.estimate import Estimate
 from shardfit.estimators.exact.newton import exact
-from shardfit.estimators.problem import Estimate, Problem, no_convergence
+from shardfit.estimators.problem import Problem, no_convergence
 from shardfit.families.negative_binomial import NegativeBinomial, WithLogTheta
 from shardfit.numerics import Array
 from shardfit.numerics.line_search import Point

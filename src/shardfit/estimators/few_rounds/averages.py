@@ -3,8 +3,9 @@
 import numpy as np
 
 from shardfit.errors import ConvergenceError
+from shardfit.estimators.estimate import Estimate
 from shardfit.estimators.few_rounds.local_fits import collect
-from shardfit.estimators.problem import Estimate, Problem
+from shardfit.estimators.problem import Problem
 from shardfit.numerics.linear import solve_free
 
 

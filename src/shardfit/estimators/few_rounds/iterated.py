@@ -6,12 +6,13 @@ The three methods differ in how they estimate the inverse Hessian: see `curvatur
 from collections.abc import Iterator
 from itertools import islice
 
+from shardfit.estimators.estimate import Estimate
 from shardfit.estimators.few_rounds import curvature
 from shardfit.estimators.few_rounds.curvature import Gradients, InverseHessian
 from shardfit.estimators.few_rounds.local_covariance import require_enough, with_local_covariance
 from shardfit.estimators.few_rounds.local_fits import LocalFits, collect
 from shardfit.estimators.few_rounds.safeguarded import safeguarded
-from shardfit.estimators.problem import Estimate, Problem
+from shardfit.estimators.problem import Problem
 from shardfit.numerics import Array
 
 _REMEDY = 'method="gm" without `rounds`, method="exact"'

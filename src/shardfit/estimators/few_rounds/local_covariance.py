@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from shardfit.estimators.estimate import Estimate
 from shardfit.estimators.few_rounds import curvature
 from shardfit.estimators.few_rounds.curvature import Gradients
 from shardfit.estimators.few_rounds.local_fits import LocalFits, lead_fit
-from shardfit.estimators.problem import Estimate, Problem
+from shardfit.estimators.problem import Problem
 from shardfit.numerics import Array
 from shardfit.protocol.requests.moments import GradientSpread, Influence
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from shardfit.errors import ConvergenceError, OptionError, listing
-from shardfit.estimators.problem import Estimate, Problem
+from shardfit.estimators.estimate import Estimate
+from shardfit.estimators.problem import Problem
 from shardfit.numerics import Array
 from shardfit.protocol.requests.local_fit import LocalEstimate, LocalFit
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardfit.errors import ConvergenceError
+from shardfit.estimators.estimate import Estimate
 from shardfit.estimators.few_rounds import curvature
 from shardfit.estimators.few_rounds.curvature import Gradients, InverseHessian, LeadHessian
 from shardfit.estimators.few_rounds.local_covariance import with_local_covariance
@@ -16,7 +17,7 @@ from shardfit.estimators.few_rounds.local_fits import (
     local_fit,
     require_several_centers,
 )
-from shardfit.estimators.problem import Estimate, Problem
+from shardfit.estimators.problem import Problem
 from shardfit.numerics import Array
 from shardfit.numerics.linear import solve_free
 from shardfit.protocol.request import Tally, Together

@@ -9,13 +9,14 @@ from itertools import islice
 
 import numpy as np
 
+from shardfit.estimators.estimate import Estimate
 from shardfit.estimators.exact.newton import exact
 from shardfit.estimators.few_rounds import curvature
 from shardfit.estimators.few_rounds.curvature import Gradients, InverseHessian
 from shardfit.estimators.few_rounds.local_covariance import require_enough, with_local_covariance
 from shardfit.estimators.few_rounds.local_fits import LocalFits
 from shardfit.estimators.pooled import pooled_at
-from shardfit.estimators.problem import Estimate, Problem, no_convergence
+from shardfit.estimators.problem import Problem, no_convergence
 from shardfit.estimators.setup.start import no_valid_start, starts
 from shardfit.numerics import Array
 from shardfit.numerics.bfgs import bfgs

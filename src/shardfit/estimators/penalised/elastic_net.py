@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from shardfit.choices import ElasticNet
+from shardfit.estimators.estimate import Estimate, Pooled
 from shardfit.estimators.exact.newton import exact
 from shardfit.estimators.penalised.cross_validation import cross_validate
 from shardfit.estimators.penalised.net_penalty import NetPenalty
-from shardfit.estimators.problem import Estimate, Pooled, Problem
+from shardfit.estimators.problem import Problem
 from shardfit.estimators.setup.start import first_valid, starts
 from shardfit.numerics import Array
 from shardfit.numerics.newton import minimise

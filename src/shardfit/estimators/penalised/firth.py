@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from shardfit.errors import OptionError
+from shardfit.estimators.estimate import Estimate, Pooled
 from shardfit.estimators.exact.accelerator import Surrogate
-from shardfit.estimators.problem import Estimate, Pooled, Problem
+from shardfit.estimators.problem import Problem
 from shardfit.estimators.setup.start import first_valid
 from shardfit.numerics import Array
 from shardfit.numerics.information import Information

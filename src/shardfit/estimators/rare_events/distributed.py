@@ -12,9 +12,9 @@ from scipy.special import expit
 
 from shardfit import limits
 from shardfit.design.block import Block
+from shardfit.estimators.estimate import Estimate, Separation
 from shardfit.estimators.exact.newton import exact
 from shardfit.estimators.few_rounds.local_fits import LocalFits, local_fit, require_several_centers
-from shardfit.estimators.problem import Estimate, Separation
 from shardfit.estimators.rare_events.case_control import RareProblem, refuse_past
 from shardfit.estimators.rare_events.dealing import at_random
 from shardfit.numerics import Array

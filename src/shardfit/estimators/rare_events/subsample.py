@@ -9,10 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from shardfit.errors import ConvergenceError, SeparationError
+from shardfit.estimators.estimate import Estimate, Pooled, Separation
 from shardfit.estimators.exact import separation
 from shardfit.estimators.exact.accelerator import Surrogate
 from shardfit.estimators.exact.newton import exact
-from shardfit.estimators.problem import Estimate, Pooled, Problem, Separation
+from shardfit.estimators.problem import Problem
 from shardfit.estimators.rare_events.case_control import RareProblem, on_driver
 from shardfit.estimators.rare_events.thinning import ThinnedProblem
 from shardfit.numerics import Array
