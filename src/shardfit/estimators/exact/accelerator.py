@@ -18,7 +18,7 @@ from shardfit.protocol.requests.derivatives import Derivatives, DerivativeSums, 
 _WORTH_GUIDING = 1e-4  # After a smaller step, Newton's method needs no help.
 _GUIDE_TOLERANCE = 0.025  # That step is taken too, which leaves less than the sample's own error.
 _GUIDE_STEPS = 8  # A sample that needs more is no guide.
-_LONGEST_UNCHECKED = 2e-3  # Its square, the error left by a Newton step, is about the tolerance.
+_LONGEST_UNCHECKED = 5e-3  # Of a step. No longer one is left to the sample, however good that is.
 _MOST_TILT = 1.5  # The most that one column adds to a row's weight, as a share.
 _MOST_GROWTH = 3.0  # Of a column's curvature in one step. Beyond it, no rule of thumb holds.
 _MOST_DOUBT = 4e-5  # The relative error allowed in a standard error.

@@ -34,7 +34,7 @@ from shardfit.protocol.requests.survey import CrossProduct, Ranges
 
 _ROWS = 1 << 16  # Twice as many with factors, whose rare levels should be seen.
 _NUMBERS = 1 << 24  # 128 MB.
-_SHARP = 0.02  # A mean squared error of the linear predictor from which two passes suffice.
+_SHARP = 0.025  # A mean squared error of the linear predictor from which two passes suffice.
 _SHARP_NUMBERS = 12_000_000  # 96 MB, the most for a sample that is enlarged to be so sharp.
 # A mean loss this many times the sample's null loss shows that it is unlike the rest.
 _MISLED = 3.0
@@ -151,7 +151,7 @@ def _fit_pilot(
     best, null_loss = found[0], found[1] / sample.weight
     wanted = _rows_for_precision(sample, best) if solver.family.can_separate else 0
     # With few events a sample is a vague guide. A larger one costs less than a pass.
-    is_vague = rows >= _ROWS / 2 and wanted >= 3 * rows
+    is_vague = rows >= _ROWS / 2 and wanted >= 2 * rows
     if is_vague and all_rows and (larger := all_rows.sample(wanted)):
         loss = replace(loss, sample=larger.survey(sample.design)[0])
         if sharper := minimise(loss, loss(best.target), 3 * TOLERANCE, STEPS):
@@ -169,14 +169,18 @@ def _fit_pilot(
 
 
 def _rows_for_precision(sample: Centers, best: Point) -> int:
-    """The error of the linear predictor is about the number of columns over that of events."""
+    """The error of the linear predictor is about the number of columns over that of events.
+
+    What a guided step leaves of it falls as the sample's rows to the power of 1.5.
+    """
     layout = sample.layout
     events = best.information.diagonal()[layout.constant_columns].sum() / sample.row_weight
     error = len(layout.dense_columns) / events if events > 0 else 0.0
     # A sample is held as it was read, and as blocks, which splines can make far wider.
     coded = sum(2 if group.numbers else 1 for group in layout.coded)
     width = max(len(sample.inputs.columns), len(layout.dense_columns) + coded)
-    return int(min(sample.census.stored_rows * error / _SHARP, _SHARP_NUMBERS // width))
+    growth = (error / _SHARP) ** (2 / 3)
+    return int(min(sample.census.stored_rows * growth, _SHARP_NUMBERS // width))
 
 
 def _sample_rows(inputs: Inputs) -> int:
