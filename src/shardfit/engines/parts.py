@@ -73,7 +73,8 @@ def _joined(chunks: Iterable[Chunk], most: int) -> Iterator[tuple[pa.RecordBatch
 def _as_one(chunks: list[Chunk]) -> list[tuple[pa.RecordBatch, list[Stretch]]]:
     each = [(c.batch, [Stretch(*c[1:], len(c.batch))]) for c in chunks if len(c.batch)]
     if len(each) > 1:
-        with contextlib.suppress(pa.ArrowException):  # Narrow codes may not hold all the levels.
+        # Narrow codes may not hold all the levels, nor one array all the text.
+        with contextlib.suppress(pa.ArrowException, ValueError):
             (batch,) = pa.Table.from_batches([b for b, _ in each]).combine_chunks().to_batches()
             return [(batch, [stretch for _, (stretch,) in each])]
     return each

@@ -131,3 +131,13 @@ def test_a_gaussian_fit_is_one_pass(tmp_path):
     ).all()
     assert fit.stats.deviance == pytest.approx(deviance, rel=1e-9)
     assert fit.stats.null_deviance == pytest.approx(rows.y.var() * (len(rows) - 1), rel=1e-9)
+
+
+@pytest.mark.parametrize(("tolerable", "most_reads"), [(True, 1.3), (False, 2.3)])
+def test_rough_stages_give_standard_errors_only_if_all_the_rows_allow(
+    tolerable, most_reads, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("shardfit.estimators.roughness._WORTHWHILE", 1)
+    if not tolerable:  # As if all the rows were more collinear than the sample.
+        monkeypatch.setattr("shardfit.estimators.problem.FOR_STANDARD_ERRORS", 1.0)
+    assert most_reads - 1 < reads(fitted(draw(), tmp_path)) <= most_reads
