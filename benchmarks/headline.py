@@ -134,5 +134,8 @@ def worker_megabytes():
     """The most that any live Python worker has ever held, mapped files included (Linux)."""
     children = [p.as_dict(["pid", "cmdline"]) for p in psutil.Process().children(recursive=True)]
     workers = [child["pid"] for child in children if "pyspark.daemon" in (child["cmdline"] or ())]
-    statuses = [Path(f"/proc/{pid}/status").read_text() for pid in workers]
-    return max(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses) // 1024
+    return max(map(peak_megabytes, workers))
+
+
+def peak_megabytes(process):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[1]) >> 10

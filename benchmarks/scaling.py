@@ -33,7 +33,7 @@ def run(bench):
 
 
 def _measure(folder, engine, capped, repeats):
-    from headline import worker_megabytes
+    from headline import peak_megabytes, worker_megabytes
 
     if capped:
         resource.setrlimit(resource.RLIMIT_DATA, (_CAP, _CAP))
@@ -41,7 +41,7 @@ def _measure(folder, engine, capped, repeats):
     if engine == "spark":
         bench.spark.range(1).count()
     seconds, _ = bench.best(lambda: fit(folder, WORKLOADS["dense"], engine=engine, control=control))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+    peak = peak_megabytes("self")  # `getrusage` would count the parent process too.
     worker = {"worker MB": worker_megabytes()} if engine == "spark" else {}
     return {"seconds": seconds, "driver MB": peak, **worker}
 
