@@ -125,6 +125,17 @@ class Problem:
         uses_leverage = self.settings.cov_type in BY_LEVERAGE
         return self.passes_are_cheap or bool(self.settings.control.tolerance) or uses_leverage
 
+    @property
+    def sample_is_whole(self) -> bool:
+        """Whether the pilot's sample holds all the rows."""
+        rows = self.centers.census.stored_rows
+        return self.pilot is not None and self.pilot.sample.census.stored_rows == rows
+
+    @property
+    def may_step_roughly(self) -> bool:
+        """Whether a Hessian that gives no standard errors may have single precision."""
+        return self.pilot is not None and self.pilot.rough
+
     def may_end_roughly(self, information: Information) -> bool:
         """Whether standard errors may come from a Hessian like this one, in single precision."""
         return not self.is_exacting and may_be_rough(

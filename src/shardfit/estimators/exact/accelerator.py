@@ -111,11 +111,10 @@ class Accelerator(Surrogate):
         assert problem.pilot is not None
         super().__init__(problem.pilot.sample, problem, problem.pilot.rough)
         self._is_trusted = True
-        self._is_whole = self._sample.census.stored_rows == problem.centers.census.stored_rows
 
     def guide(self, point: Point) -> Array | None:
         """A sample of all the rows needs no correcting, and leads to the very answer."""
-        if not self._is_whole:
+        if not self._problem.sample_is_whole:
             return super().guide(point)
 
         def objective(beta: Array) -> Point:
@@ -143,7 +142,7 @@ class Accelerator(Surrogate):
         problem, free, family = self._problem, self._solver.free, self._solver.family
         # Otherwise the dispersion or the expected Hessian needs a pass anyway.
         is_enough = family.is_canonical and not family.estimates_dispersion
-        if self._is_whole or not (self._is_trusted and is_enough):
+        if problem.sample_is_whole or not (self._is_trusted and is_enough):
             return None
         if point.change > _LONGEST_UNCHECKED:
             return None

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import eigvalsh
 
 from shardfit.estimators.problem import Problem, Stage
-from shardfit.estimators.setup.stages import eta_variance, expanded, is_hopeful
+from shardfit.estimators.setup.stages import MOST_REACH, eta_variance, expanded, is_hopeful
 from shardfit.numerics import Array
 from shardfit.numerics.information import Information
 from shardfit.numerics.line_search import Point
@@ -24,7 +24,6 @@ from shardfit.protocol.requests.remainders import Remainders
 _MOST_ERROR = 1e-4  # In standard errors, for any term.
 _SPREADS = 4.5  # The error's own standard deviations that must fit within that.
 _LEAST_BLOCKS = 12  # Fewer would misjudge their spread.
-_MOST_REACH = 2.0  # How much farther out than in the first stage a column may go.
 _MOST_MISMATCH = 0.05  # Of the Hessians. Sorted rows differ by more, and random ones by far less.
 _LONGEST_LAST_STEP = 1e-4  # Standard errors are measured before it, and are off by half as much.
 
@@ -40,7 +39,7 @@ def by_sample(problem: Problem, stages: tuple[Stage, ...], beta: Array) -> Deriv
 def last_point(problem: Problem, stages: tuple[Stage, ...], beta: Array) -> Point | None:
     """The point at `beta`, which is near the answer; None if it cannot be known well enough."""
     first, *later = stages
-    is_alike = all((stage.reach <= _MOST_REACH * first.reach).all() for stage in later)
+    is_alike = all((stage.reach <= MOST_REACH * first.reach).all() for stage in later)
     if not (is_alike and _is_worth_a_try(problem, stages, beta)):
         return None
     if (mismatch := _mismatch(problem, stages, beta)) > _MOST_MISMATCH:
@@ -74,7 +73,7 @@ def _remainders(
     problem: Problem, stages: tuple[Stage, ...], beta: Array, weight: float, counts_itself: bool
 ) -> Remainders:
     anchors, weights = np.array([s.beta for s in stages]), np.array([s.weight for s in stages])
-    rough = bool(problem.pilot and problem.pilot.rough)
+    rough = problem.may_step_roughly
     return Remainders(problem.family, beta, anchors, weights / weight, counts_itself, rough)
 
 

@@ -89,7 +89,7 @@ def cross_validate(
 
 def _fit_together(problem: Problem, penalty: NetPenalty, folds: int, fits: list[_FoldFit]) -> None:
     centers, settings = problem.centers, problem.settings
-    rough = bool(problem.pilot and problem.pilot.rough)
+    rough = problem.may_step_roughly
     while fits := [fit for fit in fits if not fit.search.is_done]:
         betas = [penalty.to_design @ fit.search.trial for fit in fits]
         parts = [Derivatives(problem.family, beta, "expected", rough=rough) for beta in betas]

@@ -122,7 +122,7 @@ def _starts(problem: Problem) -> list[Array]:
     pilot = problem.pilot
     null, start = problem.null_start, problem.given_start()
     if start is None and pilot and pilot.beta is not None and pilot.pooled:
-        if pilot.sample.census.stored_rows == problem.centers.census.stored_rows:
+        if problem.sample_is_whole:
             on_driver = _Penalised(pilot.sample.ask, problem.solver)
             first = on_driver.approach([pilot.beta, null])
             best = minimise(on_driver, first, problem.tolerance / 10, _SAMPLE_STEPS)

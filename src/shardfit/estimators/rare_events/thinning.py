@@ -15,7 +15,7 @@ from shardfit.design.vetting import levels_found, vet
 from shardfit.errors import DataError
 from shardfit.estimators.problem import Settings
 from shardfit.estimators.rare_events.case_control import RareProblem, refuse_past, set_up_with_cases
-from shardfit.estimators.setup.stages import is_spread
+from shardfit.estimators.setup.stages import MOST_REACH, is_spread
 from shardfit.protocol.centers import RawCenters
 from shardfit.protocol.request import Replies, Tally, Together
 from shardfit.protocol.requests.derivatives import Derivatives, NullLoss
@@ -28,7 +28,6 @@ _LOG_SCALES = (-50.0, 50.0)  # Wide enough to bracket any risk that is not 0 or 
 _SHARE = 1 / 8
 _EVENTS_PER_TERM = 30  # In the portion. Fewer would guess too vaguely.
 _MOST_GAP = 0.15  # Between the portion's share of events and that of all the rows.
-_MOST_REACH = 2.0  # How much farther out than in the portion a column may go.
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +86,7 @@ def _in_one_pass(early: RareProblem) -> ThinnedProblem | None:
     if (
         not all(map(len, replies["rows"]))
         or levels_found(centers.inputs, centers.census) != before.design.levels
-        or (reach > _MOST_REACH * early.solver.reach).any()
+        or (reach > MOST_REACH * early.solver.reach).any()
         or abs(rate / expected - 1) > _MOST_GAP
     ):
         return None
@@ -101,7 +100,7 @@ def _in_one_pass(early: RareProblem) -> ThinnedProblem | None:
 
 
 def _requests(problem: RareProblem, request: Thinned) -> dict[str, Tally[Any]]:
-    rough = bool(problem.pilot and problem.pilot.rough)  # It only measures the distance.
+    rough = problem.may_step_roughly  # It only measures the distance.
     derivatives = Derivatives(problem.family, problem.guess, measures=True, rough=rough)
     return {"rows": request, "derivatives": derivatives}
 

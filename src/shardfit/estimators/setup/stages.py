@@ -20,6 +20,7 @@ from shardfit.protocol.request import Replies, Tally
 from shardfit.protocol.requests.derivatives import Derivatives, DerivativeSums, NullLoss
 from shardfit.protocol.solver import NewtonSolver
 
+MOST_REACH = 2.0  # How much farther out than in a first portion a column may go.
 _FIRST_SHARES = (1 / 8, 1 / 4, 3 / 8)  # That stage is read twice, so more saves little.
 _LEAST_PIECES = 4  # In the first stage, whose blocks must show their own spread.
 _LEAST_ROWS = 800_000  # A dozen blocks.
